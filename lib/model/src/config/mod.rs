@@ -1,0 +1,232 @@
+//! Config files as people write them. Strings become types here and nowhere later, and every complaint
+//! names the file, the line, the key and the fix.
+
+mod syntax;
+pub mod value;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Error, Result, anyhow, bail};
+
+use crate::text::{self, shortened, suggestion};
+use syntax::{Entry, Value};
+
+pub const MAX_BYTES: u64 = 4 << 20;
+const MAX_WARNINGS: usize = 20;
+
+/// The top-level keys that we read.
+const SECTIONS: [&str; 3] = ["host", "fabric", "waivers"];
+/// Those of CVS's other suites, which may share a file with ours.
+const OTHER_SECTIONS: [&str; 8] =
+    ["preflight", "agfhc", "transferbench", "rvs", "ibperf", "rccl", "config", "model_params"];
+
+pub struct ConfigFile {
+    name: String,
+    entries: Vec<Entry>,
+    placeholders: Vec<(&'static str, String)>,
+    warnings: RefCell<Vec<String>>,
+}
+
+impl ConfigFile {
+    pub fn read(path: &Path, run_dir: &Path) -> Result<ConfigFile> {
+        let variable = |name| std::env::var(name).ok().filter(|value: &String| !value.is_empty());
+        let user = ["USER", "LOGNAME", "USERNAME"].into_iter().find_map(variable).unwrap_or("root".into());
+        let placeholders = vec![
+            ("{home}", variable("HOME").unwrap_or(format!("/home/{user}"))),
+            ("{user-id}", user.clone()),
+            ("{user}", user),
+            ("{home-mount-dir}", "home".into()),
+            ("{node-dir-name}", "root".into()),
+            ("{run_dir}", run_dir.display().to_string()),
+        ];
+        let file = ConfigFile::parse(&path.display().to_string(), &text::read_file(path, MAX_BYTES)?)?;
+        Ok(ConfigFile { placeholders, ..file })
+    }
+
+    pub fn parse(name: &str, text: &str) -> Result<ConfigFile> {
+        let entries = syntax::parse(text).map_err(|error| anyhow!("{name}: {error}"))?;
+        let file =
+            ConfigFile { name: name.into(), entries, placeholders: Vec::new(), warnings: RefCell::default() };
+        let is_ours = |entry: &Entry| SECTIONS.iter().any(|section| entry.has_key(section));
+        // A file of which nothing is read would pass a cluster against no limits at all.
+        if let Some(first) = file.entries.first().filter(|_| !file.entries.iter().any(is_ours)) {
+            let key = shortened(&first.key, 60);
+            bail!(
+                "{name}:{}: found \"{key}\" but no section that we read. Put the settings inside \
+                 {{\"host\": {{...}}}} or {{\"fabric\": {{...}}}}{}",
+                first.line,
+                suggestion(&key, SECTIONS)
+            );
+        }
+        let known = SECTIONS.into_iter().chain(OTHER_SECTIONS).collect();
+        Section { known, ..file.top() }.finish();
+        Ok(file)
+    }
+
+    pub fn top(&self) -> Section<'_> {
+        Section { file: self, path: String::new(), entries: &self.entries, known: Vec::new() }
+    }
+
+    /// Adds a warning about the file as a whole.
+    pub fn warn(&self, message: &str) {
+        self.warnings.borrow_mut().push(format!("{}: {message}", self.name));
+    }
+
+    /// What was ignored so far.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.warnings.borrow().clone();
+        if warnings.len() > MAX_WARNINGS {
+            let more = warnings.drain(MAX_WARNINGS..).count();
+            warnings.push(format!("{}: and {more} more", self.name));
+        }
+        warnings
+    }
+}
+
+/// A JSON object. It remembers which keys were asked for, so that `finish` can name the others.
+pub struct Section<'a> {
+    file: &'a ConfigFile,
+    path: String,
+    entries: &'a [Entry],
+    known: Vec<&'static str>,
+}
+
+/// Turns a scalar's text into a type, or says what to write instead.
+pub trait Parse<T>: Fn(&str) -> Result<T, String> {}
+impl<T, F: Fn(&str) -> Result<T, String>> Parse<T> for F {}
+
+impl<'a> Section<'a> {
+    pub fn get<T>(&mut self, key: &'static str, parse: impl Parse<T>) -> Result<Option<T>> {
+        self.find(key)?.map(|entry| self.scalar(entry, &entry.value, &parse)).transpose()
+    }
+
+    pub fn require<T>(&mut self, key: &'static str, parse: impl Parse<T>) -> Result<T> {
+        let line = self.entries.first().map(|entry| format!(":{}", entry.line)).unwrap_or_default();
+        let missing = format!("{}{line}: {}{key} is missing; add it", self.file.name, self.path);
+        self.get(key, parse)?.ok_or_else(|| anyhow!(missing))
+    }
+
+    /// A JSON list, or one value that stands for a list of one.
+    pub fn list<T>(&mut self, key: &'static str, parse: impl Parse<T>) -> Result<Option<Vec<T>>> {
+        let Some(entry) = self.find(key)? else { return Ok(None) };
+        entry
+            .value
+            .items()
+            .iter()
+            .map(|item| self.scalar(entry, item, &parse))
+            .collect::<Result<_>>()
+            .map(Some)
+    }
+
+    pub fn section(&mut self, key: &'static str) -> Result<Option<Section<'a>>> {
+        self.find(key)?.map(|entry| self.object(entry, &entry.value)).transpose()
+    }
+
+    pub fn sections(&mut self, key: &'static str) -> Result<Vec<Section<'a>>> {
+        let Some(entry) = self.find(key)? else { return Ok(Vec::new()) };
+        entry.value.items().iter().map(|item| self.object(entry, item)).collect()
+    }
+
+    /// Every entry, by its key in upper case. Keys outside `expected` are kept, with a warning.
+    pub fn into_map<T: PartialEq>(
+        self,
+        expected: &[&str],
+        parse: impl Parse<T>,
+    ) -> Result<BTreeMap<String, T>> {
+        let mut map = BTreeMap::new();
+        for entry in self.entries.iter().filter(|entry| self.is_set(entry)) {
+            let key = entry.key.to_uppercase();
+            if !expected.contains(&key.as_str()) {
+                self.warn(
+                    entry,
+                    &format!("is not a known name{}", suggestion(&key, expected.iter().copied())),
+                );
+            }
+            let value = self.scalar(entry, &entry.value, &parse)?;
+            if map.get(&key).is_some_and(|earlier| *earlier != value) {
+                return Err(self.error(entry, "is given twice with different values; keep one"));
+            }
+            map.insert(key, value);
+        }
+        Ok(map)
+    }
+
+    /// Warns of each key that nobody asked for.
+    pub fn finish(self) {
+        for entry in self.other_entries() {
+            let wanted = self.file.warnings.borrow().len() < MAX_WARNINGS;
+            let hint =
+                if wanted { suggestion(&entry.key, self.known.iter().copied()) } else { String::new() };
+            self.warn(entry, &format!("is not a known key, and is ignored{hint}"));
+        }
+    }
+
+    /// Like `finish`, for where ignoring a key would loosen a check.
+    pub fn refuse_other_keys(self) -> Result<()> {
+        let Some(entry) = self.other_entries().next() else { return Ok(()) };
+        let hint = suggestion(&entry.key, self.known.iter().copied());
+        Err(self.error(entry, &format!("is not one of {}{hint}", self.known.join(", "))))
+    }
+
+    fn other_entries(&self) -> impl Iterator<Item = &'a Entry> {
+        self.entries.iter().filter(|entry| !self.known.iter().any(|key| entry.has_key(key)))
+    }
+
+    fn find(&mut self, key: &'static str) -> Result<Option<&'a Entry>> {
+        self.known.push(key);
+        let mut found = self.entries.iter().filter(|entry| entry.has_key(key));
+        let Some(first) = found.next() else { return Ok(None) };
+        if let Some(second) = found.find(|entry| entry.value != first.value) {
+            let message = format!("is also given on line {}, with another value; keep one", first.line);
+            return Err(self.error(second, &message));
+        }
+        Ok(self.is_set(first).then_some(first))
+    }
+
+    fn is_set(&self, entry: &Entry) -> bool {
+        let empty = entry.value == Value::Scalar(String::new());
+        if empty {
+            self.warn(entry, "is empty, and is ignored");
+        }
+        !empty
+    }
+
+    fn scalar<T>(&self, entry: &Entry, value: &Value, parse: &impl Parse<T>) -> Result<T> {
+        let Value::Scalar(text) = value else {
+            return Err(self.error(entry, "is a list or an object; write a single value"));
+        };
+        let text =
+            self.file.placeholders.iter().fold(text.clone(), |text, (name, value)| text.replace(name, value));
+        let parsed = match text.to_lowercase().contains("<changeme>") {
+            true => Err("write your own value, or remove the key".into()),
+            false => parse(&text),
+        };
+        parsed.map_err(|fix| self.error(entry, &format!("is \"{}\"; {fix}", shortened(&text, 60))))
+    }
+
+    fn object(&self, entry: &Entry, value: &'a Value) -> Result<Section<'a>> {
+        let Value::Object(entries) = value else {
+            return Err(self.error(entry, "is not an object; write its keys between { and }"));
+        };
+        Ok(Section {
+            file: self.file,
+            path: format!("{}{}.", self.path, entry.key),
+            entries,
+            known: Vec::new(),
+        })
+    }
+
+    fn place(&self, entry: &Entry) -> String {
+        format!("{}:{}: {}{}", self.file.name, entry.line, self.path, shortened(&entry.key, 60))
+    }
+
+    fn error(&self, entry: &Entry, message: &str) -> Error {
+        anyhow!("{} {message}", self.place(entry))
+    }
+
+    fn warn(&self, entry: &Entry, message: &str) {
+        self.file.warnings.borrow_mut().push(format!("{} {message}", self.place(entry)));
+    }
+}

@@ -1,0 +1,51 @@
+//! Scalars of a config or a command line. Each error says what to write instead.
+
+pub fn text(text: &str) -> Result<String, String> {
+    Ok(text.into())
+}
+
+pub fn boolean(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err("write true or false".into()),
+    }
+}
+
+/// Zero or more. A spreadsheet's `8.0` is 8.
+pub fn count(text: &str) -> Result<u32, String> {
+    let whole = text.strip_suffix(".0").unwrap_or(text);
+    whole.parse().map_err(|_| "write a whole number, such as 8".into())
+}
+
+pub fn at_least_one(text: &str) -> Result<u32, String> {
+    count(text).ok().filter(|&count| count >= 1).ok_or("write a whole number of 1 or more".into())
+}
+
+pub fn positive(text: &str) -> Result<f64, String> {
+    let number = text.parse::<f64>().ok().filter(|number| number.is_finite() && *number > 0.0);
+    number.ok_or("write a number above 0, with a point for decimals".into())
+}
+
+/// A positive number, which may be followed by one of the spellings of its unit.
+pub fn quantity(units: &'static [&'static str]) -> impl Fn(&str) -> Result<f64, String> {
+    move |text| {
+        let text = text.to_lowercase();
+        let number = units.iter().find_map(|unit| text.strip_suffix(&unit.to_lowercase())).unwrap_or(&text);
+        positive(number.trim()).map_err(|_| format!("write a number of {} above 0", units[0]))
+    }
+}
+
+/// One of `choices` in any letter case, as `choices` spells it.
+pub fn one_of(choices: &'static [&'static str]) -> impl Fn(&str) -> Result<String, String> {
+    move |text| {
+        let choice = choices.iter().find(|choice| choice.eq_ignore_ascii_case(text));
+        choice.map(|choice| choice.to_string()).ok_or(format!("write one of {}", choices.join(", ")))
+    }
+}
+
+/// Words between commas, semicolons or white space.
+pub fn words(text: &str) -> Result<Vec<String>, String> {
+    let words = text.split(|c: char| c == ',' || c == ';' || c.is_whitespace());
+    Ok(words.filter(|word| !word.is_empty()).map(String::from).collect())
+}

@@ -1,0 +1,220 @@
+//! Everything that the host checks know of one node. These types are part of the run directory's format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::reading::Reading;
+
+/// A PCI function's address, such as `0000:0c:00.0`.
+pub type PciAddress = String;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Host {
+    pub system: System,
+    pub gpus: Reading<Vec<Gpu>>,
+    pub nics: Reading<Vec<Nic>>,
+    /// The GPUs, the NICs and every bridge above one.
+    pub pci: BTreeMap<PciAddress, PciFunction>,
+    pub kfd: Reading<Kfd>,
+    pub gpu_users: Reading<Vec<GpuUser>>,
+    /// Each device file that a job needs, and whether it opened.
+    pub device_files: Reading<BTreeMap<String, Reading<()>>>,
+    pub kernel_log: Reading<KernelLog>,
+    /// When the administrator's capture was made, if `--evidence` named one.
+    pub evidence: Option<Reading<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct System {
+    pub boot_id: Reading<String>,
+    pub os_release: Reading<BTreeMap<String, String>>,
+    pub kernel: Reading<String>,
+    pub cmdline: Reading<String>,
+    pub numa_balancing: Reading<u64>,
+    pub bios_version: Reading<String>,
+    pub product_name: Reading<String>,
+    pub serial_number: Reading<String>,
+    pub cpu_model: Reading<String>,
+    pub online_memory_bytes: Reading<u64>,
+    pub mem_total_bytes: Reading<u64>,
+    /// By memory controller.
+    pub memory_errors: Reading<BTreeMap<String, ErrorCounts>>,
+    /// The soft limit; `None` is unlimited.
+    pub memlock_bytes: Reading<Option<u64>>,
+    pub rocm: Reading<Rocm>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rocm {
+    pub root: String,
+    pub version: String,
+    pub other_roots: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ErrorCounts {
+    pub corrected: u64,
+    pub uncorrected: u64,
+    pub deferred: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Vendor {
+    Amd,
+    Nvidia,
+}
+
+/// Where a device sits.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PciPlace {
+    pub address: PciAddress,
+    /// From the root port down to the device's parent.
+    pub bridges: Vec<PciAddress>,
+    pub numa_node: Option<u32>,
+}
+
+impl PciPlace {
+    /// The bridges, then the device itself.
+    pub fn chain(&self) -> impl DoubleEndedIterator<Item = &PciAddress> {
+        self.bridges.iter().chain([&self.address])
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gpu {
+    pub place: PciPlace,
+    pub vendor: Vendor,
+    pub device_id: u16,
+    pub class: u32,
+    pub driver: Reading<Option<String>>,
+    pub driver_version: Reading<String>,
+    /// By the name of the sysfs file, less `_fw_version`. Versions of zero are left out.
+    pub firmware: Reading<BTreeMap<String, u32>>,
+    pub vbios: Reading<String>,
+    pub serial_number: Reading<String>,
+    pub iommu_domain: Reading<String>,
+    pub compute_partition: Reading<String>,
+    pub memory_partition: Reading<String>,
+    /// By RAS block.
+    pub ecc: Reading<BTreeMap<String, Reading<ErrorCounts>>>,
+    pub bad_pages: Reading<BadPages>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BadPages {
+    pub retired: usize,
+    pub pending: usize,
+    pub unreservable: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PciFunction {
+    pub link: Reading<PcieLink>,
+    pub max_link: Reading<PcieLink>,
+    pub aer: Reading<AerCounts>,
+    /// A bridge's ACS control word; `None` where there is no such capability.
+    pub acs_control: Reading<Option<u16>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PcieLink {
+    pub gt_per_s: f64,
+    pub lanes: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AerCounts {
+    pub corrected: u64,
+    pub nonfatal: u64,
+    pub fatal: u64,
+}
+
+/// An RDMA device.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Nic {
+    pub name: String,
+    /// `None` for a software device.
+    pub place: Option<PciPlace>,
+    /// The board id, else the PCI id: what NICs that should match have in common.
+    pub model: Option<String>,
+    pub firmware: Reading<String>,
+    pub ports: Reading<Vec<Port>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Port {
+    pub number: u32,
+    /// `ACTIVE`, `DOWN`, `INIT`...
+    pub state: Reading<String>,
+    /// `LinkUp`, `Polling`, `Disabled`...
+    pub physical_state: Reading<String>,
+    pub gbit_per_s: Reading<f64>,
+    /// `InfiniBand` or `Ethernet`.
+    pub link_layer: Reading<String>,
+    /// The slots that are in use.
+    pub gids: Reading<Vec<Gid>>,
+    pub netdev_mtu: Reading<u32>,
+    pub error_counters: Reading<BTreeMap<String, u64>>,
+}
+
+impl Port {
+    pub fn is_active(&self) -> bool {
+        self.state.as_deref() == Ok("ACTIVE")
+    }
+
+    pub fn is_roce(&self) -> bool {
+        self.link_layer.as_deref() == Ok("Ethernet")
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gid {
+    pub index: u32,
+    pub address: std::net::Ipv6Addr,
+    /// `RoCE v2` or `IB/RoCE v1`.
+    pub kind: Option<String>,
+}
+
+/// The GPUs as ROCm's compute driver sees them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Kfd {
+    pub gpus: BTreeMap<PciAddress, KfdGpu>,
+    /// Topology nodes outside the job's device cgroup.
+    pub hidden_nodes: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KfdGpu {
+    pub device_id: u16,
+    pub partitions: usize,
+    pub xgmi_peers: Reading<std::collections::BTreeSet<PciAddress>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuUser {
+    pub pid: u32,
+    pub command: Option<String>,
+    pub vram_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KernelLog {
+    pub source: String,
+    pub lines: usize,
+    /// The ring buffer has overwritten the start of this boot.
+    pub wrapped: bool,
+    /// In the order in which they first appear.
+    pub events: Vec<KernelEvent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelEvent {
+    pub kind: String,
+    pub device: Option<String>,
+    /// The first occurrence's timestamp, as the log wrote it.
+    pub time: Option<String>,
+    pub message: String,
+    pub count: usize,
+}

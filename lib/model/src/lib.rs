@@ -1,0 +1,12 @@
+//! What every binary shares: the records of a run, the directory that holds them, and the user's input.
+
+pub mod config;
+pub mod host;
+pub mod hostlist;
+pub mod plan;
+pub mod reading;
+pub mod record;
+pub mod rundir;
+pub mod size;
+pub mod terminal;
+pub mod text;

@@ -1,0 +1,81 @@
+//! What a run and each of its steps set out to do. Results are held against this, so silence shows as missing.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+/// `run.json`, as its first writer saw the run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub created: String,
+    pub version: String,
+    pub suites: Vec<String>,
+    pub nodes: Vec<String>,
+}
+
+/// `launch.json`: written before anything starts, so that a step which never starts is still expected.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub suite: String,
+    pub nodes: Vec<String>,
+    /// UTC to the microsecond; it orders the steps.
+    pub started: String,
+    pub command: Vec<String>,
+    /// What the supervisor saw go wrong.
+    pub trouble: Option<String>,
+}
+
+impl Launch {
+    pub fn now(suite: &str, nodes: Vec<String>, command: Vec<String>) -> Launch {
+        let started = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
+        Launch { suite: suite.into(), nodes, started, command, trouble: None }
+    }
+}
+
+/// `plan.json`: written by the ranks once they know each other.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// By rank, for an MPI step; one a node otherwise.
+    pub endpoints: Vec<Endpoint>,
+    /// The suite's settings, with flags and defaults applied.
+    pub config: serde_json::Value,
+    /// Payloads derive from it.
+    pub seed: u64,
+    pub purpose: Purpose,
+    /// What a reader of the report should know, such as a config key that was ignored.
+    pub notes: Vec<String>,
+    pub mpi_library: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Sweep,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub node: String,
+    /// Tells apart the ranks that share a node.
+    pub device: Option<String>,
+    /// From the top of Slurm's topology down to the leaf.
+    pub switches: Vec<String>,
+    /// The rate of the node's fastest active RDMA port on a PCI device.
+    pub line_rate_gbit_per_s: Option<f64>,
+}
+
+impl Endpoint {
+    pub fn of_node(node: &str) -> Endpoint {
+        Endpoint { node: node.into(), ..Endpoint::default() }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &self.device {
+            Some(device) => write!(formatter, "{}:{device}", self.node),
+            None => formatter.write_str(&self.node),
+        }
+    }
+}

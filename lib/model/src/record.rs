@@ -1,0 +1,55 @@
+//! One line of a rank's file. A record holds what was seen, never a status, so that a run can be judged again.
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::Host;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// The first line, which ties the file to its place in one run.
+    Start(Start),
+    /// This rank's config, where it is not the plan's.
+    Config(serde_json::Value),
+    Host(Box<Host>),
+    Pairs(Pairs),
+    WrongData(WrongData),
+    /// The watchdog ended this rank while it waited for `peer`, or for everyone.
+    Stalled {
+        peer: Option<u32>,
+        seconds: u64,
+    },
+    /// The last line; `records` counts those between the first and this.
+    End {
+        records: usize,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub format: u32,
+    pub run_id: String,
+    pub step: String,
+    pub node: String,
+    pub rank: u32,
+}
+
+/// What this rank measured from each of `peers`, which index the plan's endpoints.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pairs {
+    pub test: String,
+    /// 0 for the sweep, then 1, 2... for the retests.
+    pub attempt: u8,
+    pub peers: Vec<u32>,
+    pub values: Vec<f64>,
+    /// The share of each measurement for which one of the two ranks waited for a CPU.
+    pub cpu_wait: Vec<f32>,
+}
+
+/// Messages from `peer` that did not hold what was sent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WrongData {
+    pub test: String,
+    pub peer: u32,
+    pub messages: usize,
+}

@@ -1,0 +1,60 @@
+//! The run directory, which is the interface between the binaries. `docs/results.md` has its layout.
+
+mod read;
+mod write;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+
+pub use read::{RankFile, Run, Step};
+pub use write::{RankWriter, StepDir};
+
+pub const FORMAT: u32 = 1;
+
+const MANIFEST: &str = "run.json";
+const LAUNCH: &str = "launch.json";
+const PLAN: &str = "plan.json";
+
+/// A JSON file's content, with the marks that tie it to one run.
+#[derive(Serialize, Deserialize)]
+struct Stamped<T> {
+    format: u32,
+    run_id: String,
+    #[serde(flatten)]
+    content: T,
+}
+
+impl<T: DeserializeOwned> Stamped<T> {
+    fn read(path: &Path) -> Result<Stamped<T>> {
+        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let damaged = || format!("{} is damaged", path.display());
+        // The version comes first: a later format need not parse as this one.
+        let stamp: Stamped<IgnoredAny> = serde_json::from_slice(&bytes).with_context(damaged)?;
+        ensure!(
+            stamp.format == FORMAT,
+            "{} has format {}, and this version reads format {FORMAT}; use a later version",
+            path.display(),
+            stamp.format
+        );
+        serde_json::from_slice(&bytes).with_context(damaged)
+    }
+
+    fn read_of_run(path: &Path, run_id: &str) -> Result<T> {
+        let stamped = Stamped::read(path)?;
+        ensure!(stamped.run_id == run_id, "{} belongs to another run", path.display());
+        Ok(stamped.content)
+    }
+}
+
+/// A node's name with every byte that could mislead a file system percent-encoded.
+fn file_stem(node: &str, rank: u32) -> String {
+    let safe = |byte: u8| match byte {
+        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' | b'.' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    format!("{}.{rank}", node.bytes().map(safe).collect::<String>())
+}

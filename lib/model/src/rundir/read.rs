@@ -1,0 +1,175 @@
+//! Reading a run. Damage to one file is a value that the judge sees, and costs no other file anything.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{FORMAT, LAUNCH, MANIFEST, PLAN, Stamped, file_stem};
+use crate::plan::{Launch, Manifest, Plan};
+use crate::record::{Record, Start};
+
+pub struct Run {
+    pub id: String,
+    pub path: PathBuf,
+    pub manifest: Manifest,
+    pub steps: Vec<Step>,
+    /// Damage that belongs to no one node.
+    pub damage: Vec<String>,
+}
+
+pub struct Step {
+    pub id: String,
+    pub launch: Launch,
+    /// `None` where the ranks never got as far as a plan.
+    pub plan: Option<Plan>,
+    pub files: Vec<RankFile>,
+}
+
+pub struct RankFile {
+    pub node: String,
+    pub rank: u32,
+    /// Those that were whole, less the first and last line.
+    pub records: Vec<Record>,
+    /// Why the file is not the complete record of its rank.
+    pub damage: Option<String>,
+}
+
+impl Run {
+    pub fn read(path: &Path) -> Result<Run> {
+        ensure!(
+            path.join(MANIFEST).exists(),
+            "{} is not a run directory: it has no {MANIFEST}. Give the directory that --out named",
+            path.display()
+        );
+        let Stamped { run_id, content: manifest, .. } = Stamped::read(&path.join(MANIFEST))?;
+        let mut run = Run { id: run_id, path: path.into(), manifest, steps: Vec::new(), damage: Vec::new() };
+        if path.join("steps").exists() {
+            for step_dir in entries(&path.join("steps"))?.into_iter().filter(|entry| entry.is_dir()) {
+                match read_step(&step_dir, &run.id, &mut run.damage) {
+                    Ok(step) => run.steps.push(step),
+                    Err(error) => run.damage.push(format!("{error:#}")),
+                }
+            }
+        }
+        Ok(run)
+    }
+}
+
+fn entries(directory: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(directory)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>())
+        .with_context(|| format!("cannot list {}", directory.display()))?;
+    // Dot files are drafts, or were left by an editor or a file manager.
+    paths.retain(|path| !name_of(path).starts_with('.'));
+    paths.sort();
+    Ok(paths)
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn read_step(directory: &Path, run_id: &str, damage: &mut Vec<String>) -> Result<Step> {
+    let launch: Launch = Stamped::read_of_run(&directory.join(LAUNCH), run_id)?;
+    let plan_path = directory.join(PLAN);
+    let plan = plan_path.exists().then(|| Stamped::read_of_run(&plan_path, run_id)).transpose()?;
+    let id = name_of(directory);
+    let nodes: HashMap<String, &String> =
+        launch.nodes.iter().map(|node| (file_stem(node, 0), node)).collect();
+    let mut files = Vec::new();
+    for path in entries(directory)? {
+        let name = name_of(&path);
+        let Some(stem) = name.strip_suffix(".jsonl") else { continue };
+        let owner = stem
+            .rsplit_once('.')
+            .and_then(|(node, rank)| Some((*nodes.get(&format!("{node}.0"))?, rank.parse().ok()?)));
+        let Some((node, rank)) = owner else {
+            damage.push(format!("{} belongs to no node of its step; remove it", path.display()));
+            continue;
+        };
+        let start =
+            Start { format: FORMAT, run_id: run_id.into(), step: id.clone(), node: node.clone(), rank };
+        let mut records = Vec::new();
+        let damage = read_records(&path, &start, &mut records).err().map(|error| format!("{name} {error:#}"));
+        files.push(RankFile { node: node.clone(), rank, records, damage });
+    }
+    Ok(Step { id, launch, plan, files })
+}
+
+fn read_records(path: &Path, expected: &Start, records: &mut Vec<Record>) -> Result<()> {
+    let bytes = fs::read(path).context("cannot be read")?;
+    let mut lines =
+        bytes.split(|&byte| byte == b'\n').zip(1..).filter(|(line, _)| !line.trim_ascii().is_empty());
+    match lines.next().map(|(line, _)| serde_json::from_slice(line)) {
+        Some(Ok(Record::Start(start))) if start == *expected => {}
+        Some(Ok(Record::Start(start))) if start.run_id != expected.run_id => bail!("belongs to another run"),
+        Some(Ok(Record::Start(_))) => bail!("belongs to another step, node or format"),
+        Some(_) => bail!("is torn at line 1"),
+        None => bail!("is empty"),
+    }
+    while let Some((line, number)) = lines.next() {
+        match serde_json::from_slice(line) {
+            Ok(Record::End { records: count }) => {
+                ensure!(count == records.len(), "has {} of its {count} records", records.len());
+                ensure!(lines.next().is_none(), "goes on after its end marker");
+                return Ok(());
+            }
+            Ok(Record::Start(_)) | Err(_) => bail!("is torn at line {number}"),
+            Ok(record) => records.push(record),
+        }
+    }
+    bail!("has no end marker")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rundir::StepDir;
+
+    fn write_run(directory: &Path, node: &str) -> PathBuf {
+        let step = StepDir::join(directory, "s", &Launch::now("fabric", vec![node.into()], vec![])).unwrap();
+        let mut writer = step.rank_writer(node, 0).unwrap();
+        writer.append(&Record::Stalled { peer: None, seconds: 1 }).unwrap();
+        writer.finish().unwrap();
+        directory.join("steps/s").join(file_stem(node, 0) + ".jsonl")
+    }
+
+    #[test]
+    fn a_file_cut_at_any_byte_is_damaged() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = write_run(directory.path(), "n1");
+        let whole = fs::read(&path).unwrap();
+        for length in 0..=whole.len() {
+            fs::write(&path, &whole[..length]).unwrap();
+            let damage = &Run::read(directory.path()).unwrap().steps[0].files[0].damage;
+            assert_eq!(damage.is_some(), length < whole.len() - 1, "cut at {length}: {damage:?}");
+        }
+    }
+
+    #[test]
+    fn a_node_name_cannot_leave_the_step() {
+        let directory = tempfile::tempdir().unwrap();
+        write_run(directory.path(), "a/../../b c");
+        let file = &Run::read(directory.path()).unwrap().steps[0].files[0];
+        assert_eq!((file.node.as_str(), &file.damage), ("a/../../b c", &None));
+    }
+
+    #[test]
+    fn racing_writers_agree_on_one_run() {
+        let directory = tempfile::tempdir().unwrap();
+        let nodes: Vec<String> = (0..16).map(|number| format!("n{number}")).collect();
+        std::thread::scope(|scope| {
+            for node in &nodes {
+                scope.spawn(|| {
+                    let launch = Launch::now("hostcheck", nodes.clone(), vec![]);
+                    let step = StepDir::join(&directory.path().join("run"), "s", &launch).unwrap();
+                    step.rank_writer(node, 0).unwrap().finish().unwrap();
+                });
+            }
+        });
+        let run = Run::read(&directory.path().join("run")).unwrap();
+        assert_eq!(run.steps[0].files.iter().filter(|file| file.damage.is_none()).count(), 16);
+    }
+}

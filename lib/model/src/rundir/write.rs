@@ -1,0 +1,139 @@
+//! Writing a run. Many tasks race to create the same files; the first wins, and nobody sees half of one.
+
+use std::fs::{self, File, Permissions};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use tempfile::NamedTempFile;
+
+use super::{FORMAT, LAUNCH, MANIFEST, PLAN, Stamped, file_stem};
+use crate::plan::{Launch, Manifest, Plan};
+use crate::record::{Record, Start};
+
+pub struct StepDir {
+    run_id: String,
+    id: String,
+    path: PathBuf,
+}
+
+impl StepDir {
+    /// Joins step `id` of the run in `run_dir`, creating either where this task is the first.
+    pub fn join(run_dir: &Path, id: &str, launch: &Launch) -> Result<StepDir> {
+        Self::create(run_dir, id, launch).with_context(|| {
+            format!(
+                "cannot use {} as the run directory; give --out one that you can write to",
+                run_dir.display()
+            )
+        })
+    }
+
+    fn create(run_dir: &Path, id: &str, launch: &Launch) -> Result<StepDir> {
+        fs::create_dir_all(run_dir)?;
+        let manifest = Manifest {
+            created: launch.started.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            suites: vec![launch.suite.clone()],
+            nodes: launch.nodes.clone(),
+        };
+        write_once(&run_dir.join(MANIFEST), &uuid::Uuid::new_v4().to_string(), &manifest)?;
+        let run_id = Stamped::<Manifest>::read(&run_dir.join(MANIFEST))?.run_id;
+        let path = run_dir.join("steps").join(id);
+        fs::create_dir_all(&path)?;
+        write_once(&path.join(LAUNCH), &run_id, launch)?;
+        Ok(StepDir { run_id, id: id.into(), path })
+    }
+
+    /// Whether `rank` has already written to step `id`.
+    pub fn has_rank(run_dir: &Path, id: &str, node: &str, rank: u32) -> bool {
+        run_dir.join("steps").join(id).join(file_stem(node, rank) + ".jsonl").exists()
+    }
+
+    /// Offers a plan, and returns the one that the step has.
+    pub fn agree_on(&self, plan: &Plan) -> Result<Plan> {
+        write_once(&self.path.join(PLAN), &self.run_id, plan)?;
+        Stamped::read_of_run(&self.path.join(PLAN), &self.run_id)
+    }
+
+    pub fn update_launch(&self, launch: &Launch) -> Result<()> {
+        let path = self.path.join(LAUNCH);
+        draft(&path, &self.run_id, launch)?.persist(&path).with_context(|| cannot_write(&path))?;
+        Ok(())
+    }
+
+    /// Starts a file under `raw/` for a tool's own output.
+    pub fn raw_file(&self, name: &str) -> Result<File> {
+        let path = self.path.join("raw").join(name);
+        fs::create_dir_all(self.path.join("raw"))
+            .and_then(|()| File::create(&path))
+            .with_context(|| cannot_write(&path))
+    }
+
+    /// Starts a file under `raw/` that belongs to one rank.
+    pub fn raw_file_of_rank(&self, node: &str, rank: u32, name: &str) -> Result<File> {
+        self.raw_file(&format!("{}.{name}", file_stem(node, rank)))
+    }
+
+    pub fn rank_writer(&self, node: &str, rank: u32) -> Result<RankWriter> {
+        let path = self.path.join(file_stem(node, rank) + ".jsonl");
+        let file = File::create_new(&path).with_context(|| cannot_write(&path))?;
+        let mut writer = RankWriter { file, path, records: 0 };
+        let (run_id, step) = (self.run_id.clone(), self.id.clone());
+        writer.write_line(&Record::Start(Start { format: FORMAT, run_id, step, node: node.into(), rank }))?;
+        Ok(writer)
+    }
+}
+
+/// A rank's file. It is not buffered, so a rank that is killed loses nothing that it appended.
+pub struct RankWriter {
+    file: File,
+    path: PathBuf,
+    records: usize,
+}
+
+impl RankWriter {
+    pub fn append(&mut self, record: &Record) -> Result<()> {
+        self.records += 1;
+        self.write_line(record)
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.write_line(&Record::End { records: self.records })
+    }
+
+    fn write_line(&mut self, record: &Record) -> Result<()> {
+        let mut line = serde_json::to_vec(record)?;
+        line.push(b'\n');
+        self.file.write_all(&line).with_context(|| cannot_write(&self.path))
+    }
+}
+
+fn write_once(path: &Path, run_id: &str, content: &impl Serialize) -> Result<()> {
+    if path.exists() {
+        return Ok(());
+    }
+    match draft(path, run_id, content)?.persist_noclobber(path) {
+        Err(lost) if lost.error.kind() != ErrorKind::AlreadyExists => {
+            Err(lost.error).context(cannot_write(path))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn draft(path: &Path, run_id: &str, content: &impl Serialize) -> Result<NamedTempFile> {
+    let mut text = serde_json::to_vec_pretty(&Stamped { format: FORMAT, run_id: run_id.into(), content })?;
+    text.push(b'\n');
+    // Colleagues read a run, so the umask decides, and not a temporary file's 0600.
+    let mut file = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(path.parent().unwrap_or(Path::new(".")))
+        .with_context(|| cannot_write(path))?;
+    file.write_all(&text).with_context(|| cannot_write(path))?;
+    Ok(file)
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}

@@ -1,0 +1,32 @@
+//! How the binaries speak and end. A closed pipe is not a crash: the exit code still gives the verdict.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use crate::text::printable;
+
+/// Bad usage or config; nothing was run.
+pub const BAD_USAGE: u8 = 2;
+/// Work began and was not finished.
+pub const INCOMPLETE: u8 = 3;
+
+/// Writes whole lines to standard output at once, so that those of many tasks do not mix.
+pub fn say(text: &str) {
+    let _ = io::stdout().write_all(format!("{}\n", text.trim_end()).as_bytes());
+}
+
+/// Writes one line to standard error.
+pub fn remark(line: &str) {
+    let _ = io::stderr().write_all(format!("{}\n", printable(line)).as_bytes());
+}
+
+/// The exit code of a binary whose errors mean that nothing was run.
+pub fn exit_code(program: &str, outcome: anyhow::Result<u8>) -> ExitCode {
+    outcome.unwrap_or_else(|error| complain(program, &error, BAD_USAGE)).into()
+}
+
+/// Prints an error, and gives `code` back.
+pub fn complain(program: &str, error: &anyhow::Error, code: u8) -> u8 {
+    remark(&format!("{program}: {error:#}"));
+    code
+}
