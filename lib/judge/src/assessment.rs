@@ -1,0 +1,134 @@
+//! A judged run: the one value that the terminal, JSON, CSV, JUnit and HTML all render.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use cvs_model::hostlist;
+use serde::Serialize;
+
+use crate::check::{Check, Status};
+use crate::finding::{self, Finding};
+use crate::pairwise::Matrix;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Pass,
+    Fail,
+    Incomplete,
+}
+
+impl Verdict {
+    pub fn code(self) -> u8 {
+        match self {
+            Verdict::Pass => 0,
+            Verdict::Fail => 1,
+            Verdict::Incomplete => 3,
+        }
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Verdict::Pass => "PASS",
+            Verdict::Fail => "FAIL",
+            Verdict::Incomplete => "INCOMPLETE",
+        }
+    }
+}
+
+impl From<Verdict> for ExitCode {
+    fn from(verdict: Verdict) -> ExitCode {
+        verdict.code().into()
+    }
+}
+
+#[derive(Default)]
+pub struct Assessment {
+    pub checks: Vec<Check>,
+    /// In the order in which they were measured.
+    pub matrices: Vec<Matrix>,
+    pub findings: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+    /// Damage to the run that belongs to no one node.
+    pub damage: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl Assessment {
+    pub fn verdict(&self) -> Verdict {
+        let any = |status| self.checks.iter().any(|check| check.status == status);
+        let checked_something = self.checks.iter().any(|check| check.status != Status::Skip);
+        if any(Status::Fail) || !self.findings.is_empty() {
+            Verdict::Fail
+        } else if any(Status::Unknown) || !self.damage.is_empty() || !checked_something {
+            Verdict::Incomplete
+        } else {
+            Verdict::Pass
+        }
+    }
+
+    /// Each node with the worst of its own checks, in natural order.
+    pub fn nodes(&self) -> Vec<(&str, Status)> {
+        let mut worst = BTreeMap::new();
+        for check in &self.checks {
+            let status = worst.entry(check.node.as_str()).or_insert(check.status);
+            *status = check.status.max(*status);
+        }
+        let mut nodes = Vec::from_iter(worst);
+        nodes.sort_by(|a, b| hostlist::natural_order(a.0, b.0));
+        nodes
+    }
+
+    /// The host list for `sbatch --exclude=`.
+    pub fn exclude(&self) -> String {
+        let faulty = self.findings.iter().filter(|finding| finding.kind.excludes_nodes());
+        hostlist::fold(faulty.flat_map(|finding| &finding.nodes))
+    }
+
+    /// What was planned and could not be checked, one entry a reason.
+    pub fn unknowns(&self) -> Vec<Finding> {
+        let damage = self.damage.iter().map(|damage| Finding {
+            kind: finding::Kind::Node,
+            nodes: Vec::new(),
+            device: None,
+            summary: damage.clone(),
+            advice: "Run again with a fresh --out.".into(),
+            checks: Vec::new(),
+        });
+        damage.chain(self.by_reason(Status::Unknown)).collect()
+    }
+
+    /// The checks that have `status`, one entry a reason.
+    pub fn by_reason(&self, status: Status) -> Vec<Finding> {
+        let checks = self.checks.iter().filter(|check| check.status == status);
+        finding::join(finding::group(checks, |_| 0), |a, b| a.summary == b.summary)
+    }
+
+    pub fn absorb(&mut self, other: Assessment) {
+        self.checks.extend(other.checks);
+        self.matrices.extend(other.matrices);
+        self.findings.extend(other.findings);
+        self.warnings.extend(other.warnings);
+        self.damage.extend(other.damage);
+        self.notes.extend(other.notes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict_of(statuses: &[Status]) -> Verdict {
+        let checks = statuses.iter().map(|&status| Check::new("suite", "test", "node", status, "")).collect();
+        Assessment { checks, ..Default::default() }.verdict()
+    }
+
+    #[test]
+    fn a_pass_needs_something_checked_and_nothing_unknown() {
+        assert_eq!(verdict_of(&[]), Verdict::Incomplete);
+        assert_eq!(verdict_of(&[Status::Skip]), Verdict::Incomplete);
+        assert_eq!(verdict_of(&[Status::Pass, Status::Unknown]), Verdict::Incomplete);
+        assert_eq!(verdict_of(&[Status::Skip, Status::Warn]), Verdict::Pass);
+        assert_eq!(verdict_of(&[Status::Unknown, Status::Fail]), Verdict::Fail);
+    }
+}

@@ -1,0 +1,90 @@
+//! One judged fact about one node or device.
+
+use serde::Serialize;
+
+use crate::finding::Kind;
+
+/// In rising order of concern, so that the worst of several is their maximum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Skip,
+    Pass,
+    Waived,
+    Warn,
+    Unknown,
+    Fail,
+}
+
+impl Status {
+    pub const ALL: [Status; 6] =
+        [Status::Skip, Status::Pass, Status::Waived, Status::Warn, Status::Unknown, Status::Fail];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Status::Skip => "skip",
+            Status::Pass => "pass",
+            Status::Waived => "waived",
+            Status::Warn => "warn",
+            Status::Unknown => "unknown",
+            Status::Fail => "fail",
+        }
+    }
+
+    /// Whether a later step's result takes the place of an earlier one. Not looking again clears nothing.
+    pub fn replaces(self, earlier: Status) -> bool {
+        match self {
+            Status::Skip => earlier == Status::Skip,
+            Status::Unknown => earlier != Status::Fail,
+            _ => true,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Check {
+    pub suite: String,
+    pub test: String,
+    pub node: String,
+    pub device: Option<String>,
+    /// What `device` is, and so the kind of finding that a failure gives.
+    pub part: Kind,
+    pub status: Status,
+    /// What was found or why nothing was. It is the same on all nodes that have the same trouble.
+    pub detail: String,
+    pub advice: String,
+    /// The bare value, for tables.
+    pub found: Option<String>,
+    /// This only sums up a node's pairwise measurements, which have rows and findings of their own.
+    pub sums_up_pairs: bool,
+}
+
+impl Check {
+    pub fn new(suite: &str, test: &str, node: &str, status: Status, detail: impl Into<String>) -> Check {
+        Check {
+            suite: suite.into(),
+            test: test.into(),
+            node: node.into(),
+            device: None,
+            part: Kind::Node,
+            status,
+            detail: detail.into(),
+            advice: String::new(),
+            found: None,
+            sums_up_pairs: false,
+        }
+    }
+
+    pub fn with_advice(self, advice: &str) -> Check {
+        Check { advice: advice.into(), ..self }
+    }
+
+    /// `suite/test`.
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.suite, self.test)
+    }
+}
+
+pub fn worst<'a>(checks: impl IntoIterator<Item = &'a Check>) -> Status {
+    checks.into_iter().map(|check| check.status).max().unwrap_or(Status::Unknown)
+}

@@ -1,0 +1,11 @@
+//! The rules that every suite shares. Everything here is a pure function of records and limits.
+
+pub mod assessment;
+pub mod check;
+pub mod diagnosis;
+pub mod finding;
+pub mod pairwise;
+pub mod peers;
+pub mod schedule;
+pub mod summary;
+pub mod waiver;
