@@ -1,0 +1,14 @@
+//! This machine: what `/sys` and `/proc` say of it, and the processes that we start on it.
+//! Nothing here changes the machine, needs root or waits without a deadline.
+
+pub mod child;
+pub mod detach;
+mod gpu;
+mod kfd;
+mod pci;
+mod rdma;
+pub mod scheduler;
+pub mod survey;
+mod system;
+mod tree;
+mod watch;

@@ -1,0 +1,136 @@
+//! RDMA devices and their ports, on InfiniBand and RoCE alike.
+
+use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
+
+use cvs_model::host::{Gid, Nic, Port};
+use cvs_model::reading::{Gap, GapKind, Reading, optional};
+
+use crate::pci;
+use crate::tree::Tree;
+
+pub const DEVICES: &str = "/sys/class/infiniband";
+
+const ERROR_COUNTERS: [&str; 6] = [
+    "link_downed",
+    "link_error_recovery",
+    "symbol_error",
+    "port_rcv_errors",
+    "local_link_integrity_errors",
+    "excessive_buffer_overrun_errors",
+];
+
+pub fn read_all(tree: &Tree) -> Reading<Vec<Nic>> {
+    // The directory appears with the first RDMA driver.
+    Ok(optional(tree.list(DEVICES))?.into_iter().flatten().filter_map(|name| read(tree, name)).collect())
+}
+
+fn read(tree: &Tree, name: String) -> Option<Nic> {
+    let directory = format!("{DEVICES}/{name}");
+    let place = pci::place(tree, &format!("{directory}/device"));
+    if place.as_ref().is_some_and(|place| pci::is_virtual_function(tree, &place.address)) {
+        return None;
+    }
+    let pci_id = || {
+        let address = &place.as_ref()?.address;
+        Some(format!(
+            "{:04x}:{:04x}",
+            pci::id(tree, address, "vendor").ok()?,
+            pci::device_id(tree, address).ok()?
+        ))
+    };
+    let ports = tree.numbered(&format!("{directory}/ports"));
+    Some(Nic {
+        model: tree.line(&format!("{directory}/board_id")).ok().or_else(pci_id),
+        firmware: tree.line(&format!("{directory}/fw_ver")),
+        ports: ports
+            .map(|numbers| numbers.into_iter().map(|number| port(tree, &directory, number)).collect()),
+        name,
+        place,
+    })
+}
+
+fn port(tree: &Tree, device: &str, number: u32) -> Port {
+    let directory = format!("{device}/ports/{number}");
+    let link_layer = tree.line(&format!("{directory}/link_layer"));
+    let is_roce = link_layer.as_deref() == Ok("Ethernet");
+    Port {
+        number,
+        state: state(tree, &format!("{directory}/state")),
+        physical_state: state(tree, &format!("{directory}/phys_state")),
+        gbit_per_s: rate(tree, &directory),
+        link_layer,
+        gids: gids(tree, &directory, is_roce),
+        netdev_mtu: netdev_mtu(tree, device, number),
+        error_counters: error_counters(tree, &directory),
+    }
+}
+
+/// The word of `4: ACTIVE`.
+fn state(tree: &Tree, path: &str) -> Reading<String> {
+    tree.parsed(path, |text| Some(text.split_once(": ")?.1.into()))
+}
+
+/// The number of `400 Gb/sec (4X NDR)`.
+fn rate(tree: &Tree, port: &str) -> Reading<f64> {
+    let parse = |text: &str| {
+        text.split_once(" Gb/sec")?.0.parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0)
+    };
+    tree.parsed(&format!("{port}/rate"), parse)
+}
+
+fn gids(tree: &Tree, port: &str, is_roce: bool) -> Reading<Vec<Gid>> {
+    let mut gids = Vec::new();
+    // InfiniBand uses the first slot; a RoCE table has holes.
+    for index in tree.numbered(&format!("{port}/gids"))?.into_iter().filter(|&index| is_roce || index == 0) {
+        let address: Ipv6Addr = tree.parsed(&format!("{port}/gids/{index}"), |text| text.parse().ok())?;
+        if !address.is_unspecified() && address.segments() != [0xfe80, 0, 0, 0, 0, 0, 0, 0] {
+            gids.push(Gid {
+                index,
+                address,
+                kind: tree.line(&format!("{port}/gid_attrs/types/{index}")).ok(),
+            });
+        }
+    }
+    Ok(gids)
+}
+
+fn netdev_mtu(tree: &Tree, device: &str, port: u32) -> Reading<u32> {
+    let of_function =
+        || tree.list(&format!("{device}/device/net")).ok()?.into_iter().nth(port.checked_sub(1)? as usize);
+    let netdev = tree.line(&format!("{device}/ports/{port}/gid_attrs/ndevs/0")).ok().or_else(of_function);
+    let netdev = netdev.ok_or(Gap::new(GapKind::Absent, "the port has no network interface"))?;
+    tree.parsed(&format!("/sys/class/net/{netdev}/mtu"), |text| text.parse().ok())
+}
+
+fn error_counters(tree: &Tree, port: &str) -> Reading<BTreeMap<String, u64>> {
+    let mut counters = BTreeMap::new();
+    for name in tree
+        .list(&format!("{port}/counters"))?
+        .into_iter()
+        .filter(|name| ERROR_COUNTERS.contains(&name.as_str()))
+    {
+        let parse =
+            |text: &str| if text.starts_with("N/A") { Some(None) } else { text.parse().ok().map(Some) };
+        counters.extend(tree.parsed(&format!("{port}/counters/{name}"), parse)?.map(|count| (name, count)));
+    }
+    Ok(counters)
+}
+
+/// The rate of the fastest active port on a PCI device.
+pub fn line_rate(tree: &Tree) -> Option<f64> {
+    let devices = tree.list(DEVICES).ok()?.into_iter().map(|name| format!("{DEVICES}/{name}"));
+    let real = devices.filter(|device| pci::place(tree, &format!("{device}/device")).is_some());
+    let ports = real.flat_map(|device| {
+        let numbers = tree.numbered(&format!("{device}/ports")).unwrap_or_default();
+        numbers.into_iter().map(move |number| format!("{device}/ports/{number}"))
+    });
+    let active = ports.filter(|port| state(tree, &format!("{port}/state")).as_deref() == Ok("ACTIVE"));
+    active.filter_map(|port| rate(tree, &port).ok()).reduce(f64::max)
+}
+
+/// The device files through which a job reaches the NICs.
+pub fn device_files(tree: &Tree) -> Reading<Vec<String>> {
+    let names = optional(tree.matching("/sys/class/infiniband_verbs", "uverbs*"))?;
+    Ok(names.iter().flatten().map(|name| format!("/dev/infiniband/{name}")).collect())
+}

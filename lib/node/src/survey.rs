@@ -1,0 +1,153 @@
+//! One pass over a node that reads everything the host checks need, within a deadline.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use cvs_model::host::{Gpu, Host, KernelLog};
+use cvs_model::reading::{Gap, GapKind, Reading};
+
+use crate::tree::Tree;
+use crate::watch::Watch;
+use crate::{gpu, kfd, pci, rdma, system};
+
+pub use crate::tree::MOST_LOG_BYTES;
+
+const SAVED_LOG: &str = "/var/log/dmesg";
+
+pub struct Request {
+    /// `/`, or a capture's absolute path.
+    pub root: PathBuf,
+    /// The absolute path of this node's directory from `share/save-evidence.sh`.
+    pub evidence: Option<PathBuf>,
+    /// A kernel log that stands in for the node's own.
+    pub log: Option<RawLog>,
+    pub rocm_path: Option<String>,
+    pub deadline: Duration,
+}
+
+#[derive(Clone)]
+pub struct RawLog {
+    pub source: String,
+    pub text: String,
+}
+
+pub struct Survey {
+    pub host: Host,
+    pub raw_log: Option<RawLog>,
+    /// A thread is still inside a read, and may keep this process from ever ending.
+    pub left_a_read_blocked: bool,
+}
+
+/// The node, and what an administrator saved of it. The latter is laid out as a capture too.
+pub(crate) struct Sources {
+    pub tree: Tree,
+    evidence: Option<Reading<Tree>>,
+}
+
+impl Sources {
+    /// Reads something that may need root: from the node if it can, else from the evidence.
+    pub fn privileged<T>(&self, read: impl Fn(&Tree) -> Reading<T>) -> Reading<T> {
+        match (read(&self.tree), &self.evidence) {
+            (Err(gap), Some(evidence)) if gap.kind != GapKind::Failed => read(evidence.as_ref()?),
+            (own, _) => own,
+        }
+    }
+}
+
+/// `classify` finds the events in a kernel log.
+pub fn survey(
+    request: Request,
+    classify: impl Fn(&RawLog) -> Reading<KernelLog> + Send + Sync + 'static,
+) -> Survey {
+    let ((host, raw_log), left_a_read_blocked) = Watch::run(request.deadline, move |watch| {
+        let tree = Tree::new(&request.root, watch.clone());
+        let evidence = request.evidence.as_ref().map(|directory| open_evidence(&tree, directory, watch));
+        read_host(&Sources { tree, evidence }, &request, &classify)
+    });
+    Survey { host, raw_log, left_a_read_blocked }
+}
+
+/// The rate in Gb/s of this machine's fastest active RDMA port on a PCI device.
+pub fn line_rate(deadline: Duration) -> Option<f64> {
+    Watch::run(deadline, |watch| rdma::line_rate(&Tree::new(Path::new("/"), watch))).0
+}
+
+/// The host name that a capture holds.
+pub fn captured_name(root: PathBuf, deadline: Duration) -> Option<String> {
+    let read = move |watch| {
+        let tree = Tree::new(&root, watch);
+        tree.line("/proc/sys/kernel/hostname").or_else(|_| tree.line("/etc/hostname")).ok()
+    };
+    Watch::run(deadline, read).0
+}
+
+// What cannot block comes first, so that a sick device does not use up its time.
+fn read_host(
+    sources: &Sources,
+    request: &Request,
+    classify: impl Fn(&RawLog) -> Reading<KernelLog>,
+) -> (Host, Option<RawLog>) {
+    let tree = &sources.tree;
+    let system = system::read(sources, request.rocm_path.as_deref());
+    let raw_log =
+        request.log.clone().map_or_else(|| sources.privileged(|source| kernel_log(source, tree)), Ok);
+    // Before any device is opened, which would make us a user of the GPUs.
+    let gpu_users = kfd::users(tree);
+    let kfd = kfd::topology(tree);
+    let nics = rdma::read_all(tree);
+    let gpus = gpu::read_all(tree);
+
+    let gpu_places = gpus.iter().flatten().map(|gpu| &gpu.place);
+    let mut pci = BTreeMap::new();
+    for place in gpu_places.chain(nics.iter().flatten().filter_map(|nic| nic.place.as_ref())) {
+        for address in place.chain() {
+            pci.entry(address.clone())
+                .or_insert_with(|| pci::function(sources, address, *address != place.address));
+        }
+    }
+    let host = Host {
+        device_files: open_device_files(tree, gpus.as_deref().unwrap_or_default()),
+        kernel_log: raw_log.as_ref().map_err(Gap::from).and_then(classify),
+        evidence: sources.evidence.as_ref().map(|evidence| evidence.as_ref()?.line("/saved")),
+        system,
+        gpus,
+        nics,
+        pci,
+        kfd,
+        gpu_users,
+    };
+    (host, raw_log.ok())
+}
+
+fn open_evidence(node: &Tree, directory: &Path, watch: Watch) -> Reading<Tree> {
+    let evidence = Tree::new(directory, watch);
+    let refusal = match (node.line(system::BOOT_ID), evidence.line(system::BOOT_ID)) {
+        (Ok(now), Ok(then)) if now == then => return Ok(evidence),
+        (Ok(_), Ok(_)) => "the evidence was saved in another boot, and is refused".into(),
+        (Err(gap), _) => format!("the evidence cannot be tied to this boot, and is refused: {gap}"),
+        (_, Err(gap)) if gap.is_absent() => "the evidence directory has no capture of this node".into(),
+        (_, Err(gap)) => format!("the evidence is unreadable: {gap}"),
+    };
+    Err(Gap::new(GapKind::Failed, refusal))
+}
+
+fn kernel_log(source: &Tree, node: &Tree) -> Reading<RawLog> {
+    let read = |path: &str, name: &str| Ok(RawLog { source: name.into(), text: source.log(path)? });
+    match (source.is_live(), std::ptr::eq(source, node)) {
+        // A live /var/log/dmesg holds only the boot, and would hide every later fault.
+        (true, _) => read("/dev/kmsg", "the kernel log"),
+        (false, true) => {
+            read("/dev/kmsg", "the captured log").or_else(|_: Gap| read(SAVED_LOG, "the captured log"))
+        }
+        (false, false) => read(SAVED_LOG, "the log as it was when the evidence was saved"),
+    }
+}
+
+fn open_device_files(tree: &Tree, gpus: &[Gpu]) -> Reading<BTreeMap<String, Reading<()>>> {
+    if !tree.is_live() {
+        return Err(Gap::new(GapKind::Absent, "a capture cannot show which devices a job may open"));
+    }
+    let files = [gpu::device_files(tree, gpus)?, rdma::device_files(tree)?].concat();
+    Ok(files.into_iter().map(|file| (file.clone(), tree.open_device(&file))).collect())
+}

@@ -1,0 +1,104 @@
+//! The operating system, firmware, memory and ROCm.
+
+use std::collections::BTreeMap;
+
+use cvs_model::host::{ErrorCounts, Rocm, System};
+use cvs_model::reading::{Gap, GapKind, Reading, optional};
+
+use crate::survey::Sources;
+use crate::tree::{Tree, field, hex};
+
+pub const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+/// `rocm_path` is the installation that the config or the job's environment names.
+pub fn read(sources: &Sources, rocm_path: Option<&str>) -> System {
+    let tree = &sources.tree;
+    let dmi = |tree: &Tree, name: &str| tree.line(&format!("/sys/class/dmi/id/{name}"));
+    System {
+        boot_id: tree.line(BOOT_ID),
+        os_release: os_release(tree),
+        kernel: tree.line("/proc/sys/kernel/osrelease"),
+        cmdline: tree.line("/proc/cmdline"),
+        numa_balancing: tree.number("/proc/sys/kernel/numa_balancing"),
+        bios_version: dmi(tree, "bios_version"),
+        product_name: dmi(tree, "product_name"),
+        serial_number: sources.privileged(|tree| dmi(tree, "product_serial")),
+        cpu_model: tree.parsed("/proc/cpuinfo", |text| field(text, "model name").map(String::from)),
+        online_memory_bytes: online_memory(tree),
+        mem_total_bytes: tree.parsed("/proc/meminfo", |text| {
+            field(text, "MemTotal")?.strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+        }),
+        memory_errors: memory_errors(tree),
+        memlock_bytes: tree.parsed("/proc/self/limits", |text| {
+            match field(text, "Max locked memory")?.split_whitespace().next()? {
+                "unlimited" => Some(None),
+                bytes => bytes.parse().ok().map(Some),
+            }
+        }),
+        rocm: rocm(tree, rocm_path),
+    }
+}
+
+fn os_release(tree: &Tree) -> Reading<BTreeMap<String, String>> {
+    let parse = |text: &str| {
+        let lines = text.lines().map(str::trim).filter(|line| !line.starts_with('#'));
+        let fields = lines.filter_map(|line| line.split_once('='));
+        let wanted =
+            fields.filter(|(key, _)| ["ID", "NAME", "PRETTY_NAME", "VERSION", "VERSION_ID"].contains(key));
+        let unquoted = BTreeMap::from_iter(
+            wanted.map(|(key, value)| (key.into(), value.trim_matches(['"', '\'']).into())),
+        );
+        (!unquoted.is_empty()).then_some(unquoted)
+    };
+    optional(tree.parsed("/etc/os-release", parse))?
+        .map_or_else(|| tree.parsed("/usr/lib/os-release", parse), Ok)
+}
+
+/// What `lsmem` calls the total online memory.
+fn online_memory(tree: &Tree) -> Reading<u64> {
+    const MEMORY: &str = "/sys/devices/system/memory";
+    let block_bytes = tree.parsed(&format!("{MEMORY}/block_size_bytes"), hex)?;
+    let blocks = tree.matching(MEMORY, "memory[0-9]*")?;
+    if blocks.is_empty() {
+        return Err(Gap::new(GapKind::Absent, format!("{MEMORY} lists no block")));
+    }
+    let mut online = 0;
+    for block in blocks {
+        online += u64::from(tree.line(&format!("{MEMORY}/{block}/state"))? == "online");
+    }
+    Ok(online.saturating_mul(block_bytes))
+}
+
+fn memory_errors(tree: &Tree) -> Reading<BTreeMap<String, ErrorCounts>> {
+    const EDAC: &str = "/sys/devices/system/edac/mc";
+    let counts = |controller: String| {
+        let count = |name| tree.number(&format!("{EDAC}/{controller}/{name}"));
+        let counts =
+            ErrorCounts { corrected: count("ce_count")?, uncorrected: count("ue_count")?, deferred: 0 };
+        Ok((controller, counts))
+    };
+    tree.matching(EDAC, "mc[0-9]*")?.into_iter().map(counts).collect()
+}
+
+fn rocm(tree: &Tree, named: Option<&str>) -> Reading<Rocm> {
+    let newest_first = |parent: &str, pattern: &str| {
+        let mut names = tree.matching(parent, pattern).unwrap_or_default();
+        let numbers = |name: &String| {
+            Vec::from_iter(name.split(['-', '.']).filter_map(|part| part.parse::<u32>().ok()))
+        };
+        names.sort_by_key(|name| std::cmp::Reverse(numbers(name)));
+        names.into_iter().map(|name| format!("{parent}/{name}")).collect::<Vec<_>>()
+    };
+    let version = |root: &str| tree.line(&format!("{root}/.info/version"));
+    let usual =
+        [vec!["/opt/rocm".into()], newest_first("/opt/rocm", "core-*"), newest_first("/opt", "rocm-*")];
+    let mut installed: Vec<String> = Vec::new();
+    for root in usual.concat().iter().filter(|root| !version(root).is_err_and(|gap| gap.is_absent())) {
+        installed.extend(Some(tree.resolve(root)).filter(|root| !installed.contains(root)));
+    }
+    let root = named.map(|root| tree.resolve(root)).or(installed.first().cloned());
+    let root =
+        root.ok_or(Gap::new(GapKind::Absent, "there is no ROCm under /opt, and ROCM_PATH is not set"))?;
+    installed.retain(|other| *other != root);
+    Ok(Rocm { version: version(&root)?, root, other_roots: installed })
+}

@@ -1,0 +1,285 @@
+//! One test's values in one step, held against their limits. Rank 0 picks its retests with this, and the
+//! report its verdicts, so the two cannot disagree.
+
+use std::collections::BTreeMap;
+
+use cvs_judge::check::Status;
+use cvs_judge::pairwise::{self, Better, Cell, Limit, Matrix};
+use cvs_model::plan::Endpoint;
+use cvs_model::record::Record;
+use cvs_model::size;
+use cvs_model::text::figure;
+
+use super::{SUITE, Settings, Test};
+
+/// Below this share of the median a link is slow. A healthy one repeats within a few per cent.
+const LEAST_BANDWIDTH: f64 = 0.9;
+/// Within a node, where the cores' placement decides the speed.
+const LEAST_LOCAL_BANDWIDTH: f64 = 0.5;
+/// Latency must be this many times the median, and this many microseconds above it.
+const MOST_LATENCY: (f64, f64) = (2.0, 1.0);
+/// One MPI process reaches more than this share of its port's rate, and TCP on a fast port does not.
+const LEAST_OF_LINE_RATE: f64 = 0.4;
+const LINE_RATE_MESSAGE_BYTES: u64 = 1 << 20;
+/// Ranks that waited for a CPU for more than this share of a measurement may have timed the scheduler.
+const STARVED: f32 = 0.1;
+/// A transfer that lasts longer outlasts the scheduler's time slices.
+const BRIEF_SECONDS: f64 = 0.1;
+
+#[derive(Clone, Copy, Default)]
+struct Link {
+    sweep: Option<f64>,
+    latest: Option<f64>,
+    attempt: u8,
+    cpu_wait: f32,
+    wrong_messages: u32,
+}
+
+/// Pairs are compared only with pairs that are as far apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Class {
+    SameNode,
+    Network,
+    Switches(usize),
+}
+
+struct Bounds {
+    median: Option<f64>,
+    /// Each with where it comes from.
+    of_peers: Option<(f64, String)>,
+    fixed: Option<(f64, String)>,
+}
+
+pub struct Series<'a> {
+    pub(super) test: Test,
+    settings: &'a Settings,
+    pub(super) endpoints: &'a [Endpoint],
+    /// By sender, then receiver.
+    links: Vec<Link>,
+    bounds: BTreeMap<Class, Bounds>,
+}
+
+impl<'a> Series<'a> {
+    /// `records` has each rank's own; a rank records what it receives.
+    pub fn new<'r>(
+        test: Test,
+        settings: &'a Settings,
+        endpoints: &'a [Endpoint],
+        records: impl IntoIterator<Item = (u32, &'r [Record])>,
+    ) -> Series<'a> {
+        let links = vec![Link::default(); endpoints.len().pow(2)];
+        let mut series = Series { test, settings, endpoints, links, bounds: BTreeMap::new() };
+        for (rank, records) in records {
+            records.iter().for_each(|record| series.add(rank, record));
+        }
+        let mut sweeps: BTreeMap<Class, Vec<(u32, u32, f64)>> = BTreeMap::new();
+        for (from, to) in series.directions() {
+            let values = sweeps.entry(series.class(from, to)).or_default();
+            values.extend(series.link(from, to).sweep.map(|value| (from, to, value)));
+        }
+        series.bounds =
+            sweeps.iter().map(|(&class, values)| (class, series.bounds_of(class, values))).collect();
+        series
+    }
+
+    fn add(&mut self, rank: u32, record: &Record) {
+        let count = self.endpoints.len();
+        let index =
+            |peer: u32| (peer.max(rank) < count as u32).then_some(peer as usize * count + rank as usize);
+        match record {
+            Record::Pairs(pairs) if pairs.test == self.test.name() => {
+                for ((&peer, &value), &cpu_wait) in pairs.peers.iter().zip(&pairs.values).zip(&pairs.cpu_wait)
+                {
+                    let Some(index) = index(peer).filter(|_| value.is_finite() && value > 0.0) else {
+                        continue;
+                    };
+                    let link = &mut self.links[index];
+                    let sweep = if pairs.attempt == 0 { Some(value) } else { link.sweep };
+                    *link = Link { sweep, latest: Some(value), attempt: pairs.attempt, cpu_wait, ..*link };
+                }
+            }
+            Record::WrongData(wrong) if wrong.test == self.test.name() => {
+                if let Some(index) = index(wrong.peer) {
+                    self.links[index].wrong_messages += wrong.messages.clamp(1, 1 << 20) as u32;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn directions(&self) -> impl Iterator<Item = (u32, u32)> + use<> {
+        let count = self.endpoints.len() as u32;
+        (0..count).flat_map(move |from| (0..count).filter(move |&to| to != from).map(move |to| (from, to)))
+    }
+
+    fn link(&self, from: u32, to: u32) -> &Link {
+        &self.links[from as usize * self.endpoints.len() + to as usize]
+    }
+
+    pub(super) fn wrong_messages(&self, cell: &Cell) -> u32 {
+        self.link(cell.from, cell.to).wrong_messages
+    }
+
+    fn class(&self, from: u32, to: u32) -> Class {
+        let (from, to) = (&self.endpoints[from as usize], &self.endpoints[to as usize]);
+        let shared = || from.switches.iter().zip(&to.switches).take_while(|(a, b)| a == b).count();
+        match self.test {
+            _ if from.node == to.node => Class::SameNode,
+            Test::Latency if !from.switches.is_empty() && !to.switches.is_empty() => {
+                Class::Switches(from.switches.len() + to.switches.len() - 2 * shared() + 1)
+            }
+            // Alone, a pair gets its full rate however far apart it is; so a slow uplink shows.
+            _ => Class::Network,
+        }
+    }
+
+    fn tolerance(&self) -> Option<f64> {
+        match self.test {
+            Test::Bandwidth => self.settings.limits.btol,
+            Test::Latency => self.settings.limits.ltol,
+        }
+    }
+
+    fn bounds_of(&self, class: Class, values: &[(u32, u32, f64)]) -> Bounds {
+        let better = self.test.better();
+        let share = if class == Class::SameNode { LEAST_LOCAL_BANDWIDTH } else { LEAST_BANDWIDTH };
+        let near = |median: f64| match better {
+            Better::Higher => median * share,
+            Better::Lower => (median * MOST_LATENCY.0).max(median + MOST_LATENCY.1),
+        };
+        let median = pairwise::healthy_median(values, better, near);
+        let best = better.ranked(&mut Vec::from_iter(values.iter().map(|value| value.2)), 0.0);
+        let of_peers = match (self.tolerance(), better) {
+            (Some(factor), _) => {
+                best.map(|best| (best * factor, format!("{factor} x the best, {}", figure(best))))
+            }
+            (None, Better::Higher) => median.map(|median| (near(median), format!("{share} x the median"))),
+            (None, Better::Lower) => median.map(|median| {
+                (near(median), format!("{} x the median, and {} us above it", MOST_LATENCY.0, MOST_LATENCY.1))
+            }),
+        };
+        let fixed = match self.test {
+            Test::Latency => self.settings.limits.max_latency.map(|most| (most, "max_latency".into())),
+            Test::Bandwidth => {
+                let configured =
+                    self.settings.limits.min_bandwidth.map(|least| (least, "min_bandwidth".into()));
+                configured.or_else(|| self.line_rate_floor().filter(|_| class != Class::SameNode))
+            }
+        };
+        Bounds { median, of_peers, fixed }
+    }
+
+    fn line_rate_floor(&self) -> Option<(f64, String)> {
+        let rates = self.endpoints.iter().filter_map(|endpoint| endpoint.line_rate_gbit_per_s);
+        let slowest = rates.reduce(f64::min).filter(|_| self.settings.bsize >= LINE_RATE_MESSAGE_BYTES)?;
+        // In a mixed partition, nodes with no RDMA port are not held to the others' rate.
+        let with_port =
+            self.endpoints.iter().filter(|endpoint| endpoint.line_rate_gbit_per_s.is_some()).count();
+        let source = format!("{LEAST_OF_LINE_RATE} x the line rate of {slowest} Gb/s");
+        (with_port == self.endpoints.len()).then_some((slowest * 125.0 * LEAST_OF_LINE_RATE, source))
+    }
+
+    /// Whether a value meets its fixed bound, and its peers'.
+    fn meets(&self, from: u32, to: u32, value: f64) -> (bool, bool) {
+        let bounds = &self.bounds[&self.class(from, to)];
+        let meets = |bound: &Option<(f64, String)>| {
+            bound.as_ref().is_none_or(|bound| self.test.better().meets(value, bound.0))
+        };
+        (meets(&bounds.fixed), meets(&bounds.of_peers))
+    }
+
+    /// The directions whose latest value is slow. Wrong data is not among them: no retry clears it.
+    pub fn suspects(&self) -> Vec<(u32, u32)> {
+        let is_suspect = |&(from, to): &(u32, u32)| {
+            let link = self.link(from, to);
+            link.wrong_messages == 0
+                && link.latest.is_some_and(|value| self.meets(from, to, value) != (true, true))
+        };
+        self.directions().filter(is_suspect).collect()
+    }
+
+    fn status(&self, from: u32, to: u32, finished: bool) -> Status {
+        let link = self.link(from, to);
+        match link.latest.map(|value| (value, self.meets(from, to, value))) {
+            _ if link.wrong_messages > 0 => Status::Fail,
+            None => Status::Unknown,
+            Some((_, (true, true))) => Status::Pass,
+            Some(_) if self.settings.retest && link.attempt == 0 && !finished => Status::Unknown,
+            Some((value, (true, false)))
+                if link.cpu_wait > STARVED && self.may_time_the_scheduler(from, to, value) =>
+            {
+                Status::Warn
+            }
+            Some(_) => Status::Fail,
+        }
+    }
+
+    fn may_time_the_scheduler(&self, from: u32, to: u32, value: f64) -> bool {
+        let seconds = self.settings.bsize as f64 * f64::from(self.settings.biters) / (value * 1e6);
+        self.tolerance().is_none()
+            && (self.test == Test::Latency
+                || self.class(from, to) == Class::SameNode
+                || seconds < BRIEF_SECONDS)
+    }
+
+    /// Whether a slow pair could have shown: it takes a third endpoint, or a fixed limit.
+    pub(super) fn has_a_yardstick(&self) -> bool {
+        self.endpoints.len() > 2 || self.bounds.values().any(|bounds| bounds.fixed.is_some())
+    }
+
+    /// `finished` says whether a rank got to the end, and so had its retests.
+    pub(super) fn matrix(&self, finished: impl Fn(u32) -> bool) -> Matrix {
+        let cell = |(from, to)| {
+            let link = self.link(from, to);
+            let class = self.bounds.range(..self.class(from, to)).count() as u32;
+            let first = link.sweep.filter(|_| link.attempt > 0);
+            Cell { from, to, class, value: link.latest, first, status: self.status(from, to, finished(to)) }
+        };
+        let Settings { biters, bsize, liters, lsize, unidirectional, .. } = *self.settings;
+        let transfer = format!(
+            "{biters} messages of {}, timed at the receiver; 1 MB is 10^6 bytes",
+            size::format(bsize)
+        );
+        let (size_bytes, variant, method) = match self.test {
+            Test::Bandwidth if unidirectional => {
+                (bsize, "unidirectional", format!("Each direction in turn: {transfer}"))
+            }
+            Test::Bandwidth => {
+                (bsize, "bidirectional", format!("Each direction, while both run: {transfer}"))
+            }
+            Test::Latency => (
+                lsize,
+                "",
+                format!("Half a round trip: {liters} exchanges of {}, the median batch", size::format(lsize)),
+            ),
+        };
+        Matrix {
+            suite: SUITE,
+            test: self.test.name(),
+            metric: self.test.metric(),
+            unit: self.test.unit(),
+            better: self.test.better(),
+            size_bytes,
+            variant,
+            simultaneous: self.test == Test::Bandwidth && !unidirectional,
+            method,
+            endpoints: self.endpoints.to_vec(),
+            cells: self.directions().map(cell).collect(),
+            limits: self.bounds.iter().map(|(&class, bounds)| self.limit(class, bounds)).collect(),
+        }
+    }
+
+    fn limit(&self, class: Class, bounds: &Bounds) -> Limit {
+        let stricter = |a: &'_ (f64, String), b: &'_ (f64, String)| self.test.better().meets(a.0, b.0);
+        let strictest =
+            bounds.fixed.iter().chain(&bounds.of_peers).reduce(|a, b| if stricter(a, b) { a } else { b });
+        let class = match class {
+            Class::SameNode => "within a node".into(),
+            Class::Network => "between nodes".into(),
+            Class::Switches(1) => "on one switch".into(),
+            Class::Switches(count) => format!("across {count} switches"),
+        };
+        let (bound, source) = strictest.cloned().unzip();
+        Limit { class, median: bounds.median, bound, source: source.unwrap_or("nothing was measured".into()) }
+    }
+}

@@ -1,0 +1,206 @@
+use cvs_judge::assessment::Verdict;
+use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
+use cvs_model::record::{Pairs, Record, WrongData};
+use cvs_model::rundir::RankFile;
+
+use super::*;
+
+/// A finished step of one test, in which `values(from, to)` gives the sweep's value and then each retest's.
+fn step_with(
+    test: Test,
+    limits: config::Limits,
+    endpoints: Vec<Endpoint>,
+    values: impl Fn(u32, u32) -> Vec<f64>,
+) -> Step {
+    let settings = Config { tests: Some(vec![test]), limits, ..Config::default() }.resolve(Config::default());
+    let count = endpoints.len() as u32;
+    let file = |(to, endpoint): (u32, &Endpoint)| {
+        let attempts = (0..count)
+            .filter(|&from| from != to)
+            .flat_map(|from| (0..).zip(values(from, to)).map(move |seen| (from, seen)));
+        let record = |(from, (attempt, value))| {
+            Record::Pairs(Pairs {
+                test: test.name().into(),
+                attempt,
+                peers: vec![from],
+                values: vec![value],
+                cpu_wait: vec![0.0],
+            })
+        };
+        RankFile {
+            node: endpoint.node.clone(),
+            rank: to,
+            records: attempts.map(record).collect(),
+            damage: None,
+        }
+    };
+    let files = (0..).zip(&endpoints).map(file).collect();
+    let launch =
+        Launch::now(SUITE, endpoints.iter().map(|endpoint| endpoint.node.clone()).collect(), Vec::new());
+    let config = serde_json::to_value(settings).unwrap();
+    let plan =
+        Plan { endpoints, config, seed: 0, purpose: Purpose::Sweep, notes: Vec::new(), mpi_library: None };
+    Step { id: "s".into(), launch, plan: Some(plan), files }
+}
+
+fn nodes(count: u32) -> Vec<Endpoint> {
+    (0..count).map(|number| Endpoint::of_node(&format!("n{number}"))).collect()
+}
+
+fn bandwidth(count: u32, values: impl Fn(u32, u32) -> Vec<f64>) -> Step {
+    step_with(Test::Bandwidth, Default::default(), nodes(count), values)
+}
+
+fn n1_reads(slow: &'static [f64]) -> impl Fn(u32, u32) -> Vec<f64> {
+    move |from, to| if from == 1 || to == 1 { slow.to_vec() } else { vec![100.0] }
+}
+
+fn judged(steps: &[&Step]) -> Assessment {
+    assess(steps, &Overrides::default())
+}
+
+fn statuses(assessment: &Assessment) -> Vec<&'static str> {
+    assessment.nodes().iter().map(|node| node.1.name()).collect()
+}
+
+fn kinds(assessment: &Assessment) -> Vec<Kind> {
+    assessment.findings.iter().map(|finding| finding.kind).collect()
+}
+
+#[test]
+fn a_slow_node_fails_and_its_partners_pass() {
+    let assessment = judged(&[&bandwidth(4, n1_reads(&[85.0, 85.0, 85.0]))]);
+    assert_eq!(assessment.findings[0].summary, "slow with 3 of 3 peers: 85.0 MB/s against a median of 100");
+    assert_eq!(
+        (statuses(&assessment), assessment.exclude()),
+        (vec!["pass", "fail", "pass", "pass"], "n1".into())
+    );
+}
+
+#[test]
+fn a_value_that_a_retest_clears_passes_and_both_are_kept() {
+    let assessment = judged(&[&bandwidth(4, n1_reads(&[50.0, 99.0]))]);
+    assert_eq!((assessment.verdict(), assessment.warnings.len()), (Verdict::Pass, 0));
+    assert_eq!(
+        (assessment.matrices[0].cells[0].first, assessment.matrices[0].cells[0].value),
+        (Some(50.0), Some(99.0))
+    );
+}
+
+#[test]
+fn a_slow_value_whose_retest_never_came_blames_nobody() {
+    let mut step = bandwidth(4, n1_reads(&[50.0]));
+    step.files.iter_mut().for_each(|file| file.damage = Some("has no end marker".into()));
+    let assessment = judged(&[&step]);
+    assert_eq!((assessment.verdict(), kinds(&assessment)), (Verdict::Incomplete, vec![]));
+}
+
+#[test]
+fn a_missing_or_impossible_value_is_unknown() {
+    for values in [vec![], vec![f64::NAN], vec![0.0], vec![f64::INFINITY]] {
+        let step = bandwidth(4, |from, to| if (from, to) == (0, 2) { values.clone() } else { vec![100.0] });
+        assert_eq!(statuses(&judged(&[&step])), ["pass", "pass", "unknown", "pass"], "{values:?}");
+    }
+}
+
+#[test]
+fn a_slow_path_excludes_nobody() {
+    let assessment =
+        judged(&[&bandwidth(4, |from, to| vec![if (from, to) == (3, 0) { 50.0 } else { 100.0 }; 3])]);
+    assert_eq!(
+        (kinds(&assessment), &assessment.findings[0].nodes),
+        (vec![Kind::Path], &vec!["n3".to_string(), "n0".into()])
+    );
+    assert_eq!((assessment.verdict(), assessment.exclude()), (Verdict::Fail, String::new()));
+}
+
+#[test]
+fn btol_judges_against_the_best() {
+    let limits = config::Limits { btol: Some(0.97), ..Default::default() };
+    assert_eq!(judged(&[&bandwidth(4, n1_reads(&[95.0; 3]))]).exclude(), "");
+    assert_eq!(
+        judged(&[&step_with(Test::Bandwidth, limits, nodes(4), n1_reads(&[95.0; 3]))]).exclude(),
+        "n1"
+    );
+}
+
+#[test]
+fn a_cluster_far_below_its_line_rate_is_one_finding() {
+    let on_ports = |count| {
+        Vec::from_iter(
+            nodes(count).into_iter().map(|node| Endpoint { line_rate_gbit_per_s: Some(400.0), ..node }),
+        )
+    };
+    let at = |count, value: f64| {
+        judged(&[&step_with(Test::Bandwidth, Default::default(), on_ports(count), |_, _| vec![value; 3])])
+    };
+    assert_eq!(at(4, 46000.0).verdict(), Verdict::Pass);
+    assert_eq!((kinds(&at(4, 3000.0)), at(4, 3000.0).exclude()), (vec![Kind::Cluster], String::new()));
+    assert_eq!(
+        (kinds(&at(2, 3000.0)), statuses(&at(2, 3000.0))),
+        (vec![Kind::Ambiguous], vec!["unknown"; 2])
+    );
+}
+
+#[test]
+fn latency_is_compared_within_a_hop_class() {
+    let leaf = |(number, node): (u32, Endpoint)| Endpoint {
+        switches: vec!["spine".into(), format!("leaf{}", number / 4)],
+        ..node
+    };
+    let endpoints = Vec::from_iter((0..).zip(nodes(8)).map(leaf));
+    let with_n1_at = |factor: f64| {
+        let values = |from: u32, to: u32| {
+            vec![
+                if from / 4 == to / 4 { 1.5 } else { 4.0 } * if from == 1 || to == 1 { factor } else { 1.0 };
+                5
+            ]
+        };
+        judged(&[&step_with(Test::Latency, Default::default(), endpoints.clone(), values)])
+    };
+    assert_eq!(with_n1_at(1.0).verdict(), Verdict::Pass);
+    assert_eq!(with_n1_at(2.5).exclude(), "n1");
+}
+
+#[test]
+fn latency_on_a_starved_cpu_is_a_warning_but_slow_bandwidth_still_fails() {
+    let starved = |mut step: Step| {
+        for record in step.files.iter_mut().flat_map(|file| &mut file.records) {
+            if let Record::Pairs(pairs) = record {
+                pairs.cpu_wait = vec![0.9];
+            }
+        }
+        judged(&[&step])
+    };
+    let latency = starved(step_with(Test::Latency, Default::default(), nodes(4), n1_reads(&[900.0; 5])));
+    assert_eq!((latency.verdict(), latency.warnings.len()), (Verdict::Pass, 1));
+    assert_eq!(starved(bandwidth(4, n1_reads(&[50.0; 3]))).exclude(), "n1");
+}
+
+#[test]
+fn a_part_that_passes_a_later_step_is_intermittent() {
+    let (slow, healthy) = (bandwidth(4, n1_reads(&[50.0; 3])), bandwidth(4, |_, _| vec![100.0]));
+    let assessment = judged(&[&slow, &healthy]);
+    assert_eq!(
+        (assessment.verdict(), statuses(&assessment)),
+        (Verdict::Pass, vec!["pass", "warn", "pass", "pass"])
+    );
+    assert_eq!(judged(&[&healthy, &slow]).exclude(), "n1");
+    assert_eq!(judged(&[&slow, &slow]).findings.len(), 1);
+    // Two nodes alone have nothing to be slow against.
+    assert_eq!(judged(&[&slow, &bandwidth(2, |_, _| vec![50.0])]).exclude(), "n1");
+}
+
+#[test]
+fn no_later_step_clears_wrong_data() {
+    let (mut corrupt, healthy) = (bandwidth(4, |_, _| vec![100.0]), bandwidth(4, |_, _| vec![100.0]));
+    for file in corrupt.files.iter_mut().filter(|file| file.rank != 2) {
+        file.records.push(Record::WrongData(WrongData { test: "bw".into(), peer: 2, messages: 1 }));
+    }
+    let assessment = judged(&[&corrupt, &healthy]);
+    assert_eq!(
+        assessment.findings[0].summary,
+        "wrong data sending to 3 of 3 peers: 3 messages did not arrive as sent"
+    );
+    assert_eq!(statuses(&assessment), ["pass", "pass", "fail", "pass"]);
+}

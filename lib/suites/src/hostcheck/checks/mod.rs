@@ -1,0 +1,275 @@
+//! The table of host checks. A new check is a function in one of these modules and a row here.
+
+mod acs;
+mod affinity;
+mod boot;
+mod errors;
+pub mod firmware;
+mod gpus;
+mod job;
+mod kernel_log;
+mod memory;
+mod pcie;
+mod rdma;
+mod versions;
+
+use cvs_model::text::suggestion;
+
+use super::config::Config;
+use super::node::Node;
+use super::outcome::Judged;
+
+pub struct Definition {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub(super) advice: &'static str,
+    /// Whether a key of the config asks for it.
+    pub(super) is_configured: fn(&Config) -> bool,
+    pub(super) run: fn(&Node) -> Judged,
+}
+
+/// The first rows are CVS's checks.
+pub(super) const FROM_CVS: usize = 13;
+
+const ALIASES: [(&str, &str); 3] = [
+    ("pci_accelerators", "pci_accelarators"),
+    ("gpu_pcie_speed_width", "pci_speed_width"),
+    ("be_nic_pcie_speed_width", "nic_pcie_speed_width"),
+];
+
+/// The proper name of a check, given any that CVS has used for it.
+pub fn proper_name(name: &str) -> Result<String, String> {
+    let name = name.trim().to_lowercase();
+    let name = name.trim_start_matches("test_").trim_start_matches("check_");
+    let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, proper)| proper);
+    match CHECKS.iter().any(|check| check.name == name) {
+        true => Ok(name.into()),
+        false => Err(format!(
+            "write a check that `cvs-hostcheck --list` shows{}",
+            suggestion(name, CHECKS.iter().map(|check| check.name))
+        )),
+    }
+}
+
+pub const CHECKS: [Definition; 31] = [
+    Definition {
+        name: "os_release",
+        about: "The operating system's release",
+        advice: "Reimage the node, or correct os_version.",
+        is_configured: |config| config.os_version.is_some(),
+        run: versions::os_release,
+    },
+    Definition {
+        name: "kernel_version",
+        about: "The running kernel",
+        advice: "Boot the intended kernel, or correct kernel_version.",
+        is_configured: |config| config.kernel_version.is_some(),
+        run: versions::kernel,
+    },
+    Definition {
+        name: "bios_version",
+        about: "The BIOS version",
+        advice: "Flash the intended BIOS, or correct bios_version.",
+        is_configured: |config| config.bios_version.is_some(),
+        run: versions::bios,
+    },
+    Definition {
+        name: "gpu_fw_version",
+        about: "Every firmware image of every GPU",
+        advice: "Install the intended driver package and firmware bundle, or correct fw_dict.",
+        is_configured: |config| config.fw_dict.is_some(),
+        run: firmware::check,
+    },
+    Definition {
+        name: "online_memory",
+        about: "The amount of host memory",
+        advice: "Look for a failed or missing DIMM in the BMC's log.",
+        is_configured: |config| config.online_memory.is_some(),
+        run: memory::online,
+    },
+    Definition {
+        name: "dmesg_driver_errors",
+        about: "GPU, NIC, PCIe, memory and kernel faults in the kernel log",
+        advice: "Read the log around that line; the step's raw/ directory has a copy.",
+        is_configured: |_| false,
+        run: kernel_log::check,
+    },
+    Definition {
+        name: "rocm_version",
+        about: "The ROCm release that jobs use",
+        advice: "Install or load the intended ROCm, or correct rocm_version.",
+        is_configured: |config| config.rocm_version.is_some(),
+        run: versions::rocm,
+    },
+    Definition {
+        name: "pci_realloc",
+        about: "The boot option pci=realloc",
+        advice: "Change the kernel command line and reboot.",
+        is_configured: |config| config.pci_realloc.is_some(),
+        run: boot::pci_realloc,
+    },
+    Definition {
+        name: "iommu_pt",
+        about: "The IOMMU is in pass-through mode",
+        advice: "Put iommu=pt on the kernel command line and reboot; without it RCCL can hang.",
+        is_configured: |config| config.iommu_pt.is_some(),
+        run: boot::iommu_pt,
+    },
+    Definition {
+        name: "numa_balancing",
+        about: "Automatic NUMA balancing is off",
+        advice: "Set kernel.numa_balancing with sysctl, and in /etc/sysctl.d to keep it.",
+        is_configured: |config| config.numa_balancing.is_some(),
+        run: boot::numa_balancing,
+    },
+    Definition {
+        name: "pci_accelarators",
+        about: "The number of GPUs, and that the driver has each",
+        advice: "Read the kernel log for a failed probe, power-cycle the node, then reseat or replace the GPU.",
+        is_configured: |config| config.gpu_count.is_some(),
+        run: gpus::count,
+    },
+    Definition {
+        name: "pci_speed_width",
+        about: "Each GPU's PCIe link, at its weakest hop to the root",
+        advice: "Reseat the card, riser or cable at that hop, and check the slot's BIOS settings.",
+        is_configured: |config| config.gpu_pcie_speed.is_some() || config.gpu_pcie_width.is_some(),
+        run: pcie::gpu_links,
+    },
+    Definition {
+        name: "pci_acs",
+        about: "No PCIe bridge redirects traffic between a GPU and its NIC (needs root or --evidence)",
+        advice: "Turn ACS off on those bridges, in the BIOS or with setpci at every boot.",
+        is_configured: |_| false,
+        run: acs::check,
+    },
+    Definition {
+        name: "gpu_driver_version",
+        about: "The version of the amdgpu or nvidia module",
+        advice: "Install the intended driver, or correct gpu_driver_version.",
+        is_configured: |config| config.gpu_driver_version.is_some(),
+        run: versions::gpu_driver,
+    },
+    Definition {
+        name: "gpu_ecc",
+        about: "Each GPU's ECC counters",
+        advice: "Reset the GPU and run a memory burn-in; replace it if uncorrectable errors return.",
+        is_configured: |_| false,
+        run: errors::gpu_ecc,
+    },
+    Definition {
+        name: "gpu_bad_pages",
+        about: "Each GPU's retired memory pages",
+        advice: "Reboot to retire pending pages; replace a GPU whose count grows.",
+        is_configured: |config| config.max_bad_pages.is_some(),
+        run: errors::bad_pages,
+    },
+    Definition {
+        name: "xgmi_links",
+        about: "The XGMI links between GPUs, as the driver found them",
+        advice: "Power-cycle the node; if the link stays away, reseat the GPU or its bridge.",
+        is_configured: |_| false,
+        run: gpus::xgmi,
+    },
+    Definition {
+        name: "gpu_partitions",
+        about: "Compute and memory partition modes, and that every partition came up",
+        advice: "Set the mode with amd-smi. If one partition of 64 is missing, blacklist the BMC's VGA driver.",
+        is_configured: |config| config.compute_partition.is_some() || config.memory_partition.is_some(),
+        run: gpus::partitions,
+    },
+    Definition {
+        name: "gpu_in_use",
+        about: "No other process holds GPU memory",
+        advice: "End those processes before measuring; they may be left over from an earlier job.",
+        is_configured: |config| config.gpus_idle == Some(true),
+        run: job::gpu_in_use,
+    },
+    Definition {
+        name: "gpu_nic_affinity",
+        about: "Each GPU has a NIC near it",
+        advice: "Look for a NIC that is missing from lspci, has no RDMA driver or is in the wrong slot.",
+        is_configured: |_| false,
+        run: affinity::check,
+    },
+    Definition {
+        name: "nic_pcie_speed_width",
+        about: "Each NIC's PCIe link, at its weakest hop to the root",
+        advice: "Reseat the card, riser or cable at that hop, and check the slot's BIOS settings.",
+        is_configured: |config| config.nic_pcie_speed.is_some() || config.nic_pcie_width.is_some(),
+        run: pcie::nic_links,
+    },
+    Definition {
+        name: "rdma_port_state",
+        about: "The RDMA devices are there, and their ports are active",
+        advice: "Check the NIC's driver, its cable and the switch port. If it is a spare, list the others in rdma_devices.",
+        is_configured: |config| {
+            config.nic_count.is_some_and(|count| count > 0)
+                || config.rdma_devices.iter().flatten().next().is_some()
+        },
+        run: rdma::port_state,
+    },
+    Definition {
+        name: "rdma_rate",
+        about: "Each RDMA port's rate",
+        advice: "Reseat or replace the cable, and check the speed of the switch port.",
+        is_configured: |config| config.rdma_rate.is_some(),
+        run: rdma::rate,
+    },
+    Definition {
+        name: "rdma_mtu",
+        about: "Each RoCE port's MTU",
+        advice: "Raise the interface's MTU, to 9000 for instance, and the switch port's with it.",
+        is_configured: |config| config.rdma_mtu.is_some(),
+        run: rdma::mtu,
+    },
+    Definition {
+        name: "rdma_gid",
+        about: "Each RDMA port has a routable GID",
+        advice: "Give the interface an IP address, and use the GID index of its RoCE v2 entry.",
+        is_configured: |config| config.gid_index.is_some(),
+        run: rdma::gid,
+    },
+    Definition {
+        name: "rdma_firmware",
+        about: "Each NIC's firmware",
+        advice: "Flash the intended NIC firmware, or correct nic_fw_version.",
+        is_configured: |config| config.nic_fw_version.is_some(),
+        run: rdma::firmware,
+    },
+    Definition {
+        name: "rdma_errors",
+        about: "Each RDMA port's link error counters",
+        advice: "Clear the counters (perfquery -R); if they rise again, replace the cable or its transceiver.",
+        is_configured: |_| false,
+        run: rdma::errors,
+    },
+    Definition {
+        name: "pcie_aer",
+        about: "The AER counters of the GPUs, the NICs and the bridges above them",
+        advice: "Reseat the card, riser or cable at that address; the counters restart at boot.",
+        is_configured: |_| false,
+        run: errors::aer,
+    },
+    Definition {
+        name: "host_ecc",
+        about: "The ECC counters of host memory",
+        advice: "Find the DIMM in the BMC's log or with edac-util, and replace it if the count grows.",
+        is_configured: |_| false,
+        run: errors::host_ecc,
+    },
+    Definition {
+        name: "memlock",
+        about: "The job may lock enough memory for RDMA",
+        advice: "Set LimitMEMLOCK=infinity for slurmd, and PropagateResourceLimitsExcept=MEMLOCK in slurm.conf.",
+        is_configured: |config| config.min_memlock.is_some(),
+        run: job::memlock,
+    },
+    Definition {
+        name: "device_access",
+        about: "The job can open the GPUs' and NICs' device files",
+        advice: "Add the user to the group that owns the file (render or video), or load its driver.",
+        is_configured: |_| false,
+        run: job::device_access,
+    },
+];

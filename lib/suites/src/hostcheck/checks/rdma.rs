@@ -1,0 +1,242 @@
+//! RDMA devices and ports. What fails on a back-end NIC is at most a warning on one that may be a spare.
+
+use cvs_judge::check::Status;
+use cvs_judge::finding::Kind;
+use cvs_judge::peers::Trait;
+use cvs_model::host::{Gid, Nic, Port};
+use cvs_model::text::counted;
+
+use crate::hostcheck::node::{Node, Role, active_rate, ports};
+use crate::hostcheck::outcome::{
+    Grade, Judged, Outcome, fail, graded, outcome, pass, required, settled, skip, unknown, version, warn,
+};
+
+/// The counter has eight bits, and stays at this value.
+const LINK_DOWNED_FULL: u64 = 255;
+/// Maintenance on a switch accounts for a few.
+const USUAL_LINK_DOWNS: u64 = 10;
+/// Ethernet, IP, UDP and RDMA headers, as the kernel counts them when it derives the RDMA MTU.
+const ROCE_HEADER_BYTES: u32 = 96;
+
+fn port_name(nic: &Nic, port: &Port) -> String {
+    if ports(nic).len() > 1 { format!("{}/{}", nic.name, port.number) } else { nic.name.clone() }
+}
+
+fn stakes(role: Role) -> Status {
+    if role == Role::BackEnd { Status::Fail } else { Status::Warn }
+}
+
+fn each_port(node: &Node, judge: impl Fn(&Nic, &Port) -> Judged<Outcome>) -> Judged {
+    let mut outcomes = Vec::new();
+    for nic in node.nics()? {
+        match &nic.ports {
+            Err(gap) => outcomes.push(unknown(&gap.reason).on_nic(nic)),
+            Ok(ports) if ports.is_empty() => outcomes.push(unknown("the device has no port").on_nic(nic)),
+            Ok(ports) => outcomes.extend(
+                ports.iter().map(|port| settled(judge(nic, port)).on(Kind::Nic, &port_name(nic, port))),
+            ),
+        }
+    }
+    Ok(outcomes)
+}
+
+/// A port that is down has nothing else worth judging.
+fn each_active_port(node: &Node, judge: impl Fn(&Nic, &Port) -> Judged<Outcome>) -> Judged {
+    each_port(node, |nic, port| {
+        required(&port.state)?;
+        match port.is_active() {
+            true => judge(nic, port),
+            false if node.role(nic) == Role::BackEnd && active_rate(nic).is_none() => {
+                graded(Grade::NotOffered, "the port is not active").stop()
+            }
+            false => skip("the port is not active").stop(),
+        }
+    })
+}
+
+pub fn port_state(node: &Node) -> Judged {
+    let present = required(&node.host.nics)?;
+    let mut outcomes =
+        each_port(node, |nic, port| state_of(node, nic, port)).unwrap_or_else(|early| vec![*early]);
+    for name in node.config.rdma_devices.iter().flatten() {
+        if !present.iter().any(|nic| nic.name.eq_ignore_ascii_case(name)) {
+            outcomes.push(fail("the RDMA device is missing").on(Kind::Nic, name));
+        }
+    }
+    let back_end = present.iter().filter(|nic| node.role(nic) > Role::Other).count();
+    match node.config.nic_count {
+        Some(expected) if back_end < expected as usize => {
+            outcomes.push(fail(format!(
+                "expected {}, found {back_end}",
+                counted(expected as usize, "back-end NIC")
+            )));
+        }
+        _ if node.config.rdma_devices.is_some() => {}
+        _ => {
+            let total = Trait::at_least("RDMA device count", present.len() as f64, present.len());
+            if !present.is_empty() {
+                outcomes.push(pass(counted(present.len(), "RDMA device")).found(present.len()));
+            }
+            outcomes.last_mut().into_iter().for_each(|last| last.traits.push(total.clone()));
+        }
+    }
+    Ok(outcomes)
+}
+
+fn state_of(node: &Node, nic: &Nic, port: &Port) -> Judged<Outcome> {
+    let state = required(&port.state)?;
+    let physical = port.physical_state.as_deref().unwrap_or("unknown");
+    let is_all_down = !ports(nic).iter().any(Port::is_active);
+    let judged = match (state.as_str(), physical) {
+        ("ACTIVE", "LinkUp" | "unknown") => pass("ACTIVE"),
+        ("INIT" | "ARMED", "LinkUp") => {
+            fail(format!("the port is {state}: it has a link, but no subnet manager has set it up"))
+                .advice("Check that a subnet manager runs and reaches this port.")
+        }
+        ("ACTIVE", _) => fail(format!("the port is ACTIVE, but its link is {physical}")),
+        _ if node.role(nic) == Role::BackEnd && is_all_down => {
+            fail(format!("the port is {state} ({physical})"))
+        }
+        _ if node.named
+            && node.config.nic_count.is_none()
+            && node.host.nics.iter().flatten().all(|nic| active_rate(nic).is_none()) =>
+        {
+            fail(format!("the port is {state} ({physical}), and no other is active"))
+        }
+        _ => warn(format!("the port is {state} ({physical}); it may be a spare")),
+    };
+    let shared = Trait::at_least(
+        "this port",
+        f64::from(u8::from(port.is_active())),
+        if port.is_active() { "active" } else { "down" },
+    );
+    Ok(judged.found(state).with_trait(shared.scoped_to(&port_name(nic, port))))
+}
+
+pub fn rate(node: &Node) -> Judged {
+    each_active_port(node, |nic, port| {
+        let (rate, role) = (*required(&port.gbit_per_s)?, node.role(nic));
+        let twins = node
+            .host
+            .nics
+            .iter()
+            .flatten()
+            .filter(|other| other.model == nic.model && node.role(other) == role);
+        let twins: Vec<f64> = twins.filter_map(active_rate).collect();
+        let faster: Vec<f64> = twins.iter().copied().filter(|&other| other > rate).collect();
+        let judged = match node.config.rdma_rate.filter(|_| role > Role::Other) {
+            Some(expected) if rate >= expected => pass(format!("{rate} Gb/s")),
+            Some(expected) => fail(format!("expected {expected} Gb/s, found {rate}")),
+            None if role > Role::Other && 2 * faster.len() > twins.len() => outcome(
+                stakes(role),
+                format!("{rate} Gb/s, while {} NICs of its kind have {}", faster.len(), faster[0]),
+            ),
+            None => pass(format!("{rate} Gb/s")),
+        };
+        let shared = Trait::at_least("port rate", rate, format!("{rate} Gb/s"));
+        Ok(judged.found(rate).with_trait(shared.scoped_to(&port_name(nic, port))))
+    })
+}
+
+pub fn mtu(node: &Node) -> Judged {
+    each_active_port(node, |nic, port| {
+        if node.role(nic) == Role::Other {
+            return skip("this is not a back-end port").stop();
+        }
+        if required(&port.link_layer).map(|_| !port.is_roce())? {
+            return graded(Grade::NotOffered, "InfiniBand's MTU is not in /sys; ibv_devinfo shows it").stop();
+        }
+        let interface = *port.netdev_mtu.as_ref()?;
+        let mtu = [4096, 2048, 1024, 512, 256]
+            .into_iter()
+            .find(|mtu| mtu + ROCE_HEADER_BYTES <= interface)
+            .unwrap_or(0);
+        let found = format!("RDMA MTU {mtu}, from an interface MTU of {interface}");
+        let judged = match node.config.rdma_mtu {
+            Some(expected) if mtu != expected => {
+                fail(format!("expected an MTU of {expected}, found {found}"))
+            }
+            None if mtu < 4096 => warn(found),
+            _ => pass(found),
+        };
+        Ok(judged.found(mtu))
+    })
+}
+
+fn is_routable(gid: &Gid) -> bool {
+    gid.kind.as_deref() == Some("RoCE v2")
+        && !gid.address.is_unicast_link_local()
+        && !gid.address.to_ipv4_mapped().is_some_and(|address| address.is_link_local())
+}
+
+pub fn gid(node: &Node) -> Judged {
+    each_active_port(node, |nic, port| {
+        let role = node.role(nic);
+        if role == Role::Other {
+            return skip("this is not a back-end port").stop();
+        }
+        let gids = port.gids.as_ref()?;
+        if required(&port.link_layer).map(|_| !port.is_roce())? {
+            return Ok(if gids.is_empty() {
+                fail("the port has no GID")
+            } else {
+                pass("GID 0 is set").found(0)
+            });
+        }
+        let routable = || gids.iter().filter(|gid| is_routable(gid));
+        let best = routable().min_by_key(|gid| gid.address.to_ipv4_mapped().is_none()).map(|gid| gid.index);
+        Ok(match (node.config.gid_index, best) {
+            (None, None) => outcome(stakes(role), "the port has no routable RoCE v2 GID"),
+            (Some(_), None) => fail("the port has no routable RoCE v2 GID"),
+            (Some(index), _) if routable().any(|gid| gid.index == index) => {
+                pass(format!("GID {index} is routable")).found(index)
+            }
+            (Some(index), Some(best)) => {
+                fail(format!("GID {index} is not a routable RoCE v2 entry; GID {best} is")).found(best)
+            }
+            (None, Some(best)) => {
+                pass(format!("GID {best} is routable")).found(best).with_trait(Trait::same("GID index", best))
+            }
+        })
+    })
+}
+
+pub fn firmware(node: &Node) -> Judged {
+    let nics = node.nics()?;
+    let has_back_end = nics.iter().any(|nic| node.role(nic) > Role::Other);
+    let judge = |nic: &Nic| {
+        let found = match &nic.firmware {
+            Err(_) if nic.place.is_none() && nic.model.is_none() => {
+                graded(Grade::NotOffered, "a software device has no firmware").stop()?
+            }
+            found => found.as_ref()?,
+        };
+        let expected =
+            node.config.nic_fw_version.as_deref().filter(|_| node.role(nic) > Role::Other || !has_back_end);
+        let mut judged = version("NIC firmware", found, expected);
+        judged.traits.iter_mut().for_each(|shared| shared.scope = nic.model.clone().unwrap_or_default());
+        Ok(judged)
+    };
+    Ok(nics.iter().map(|nic| settled(judge(nic)).on_nic(nic)).collect())
+}
+
+pub fn errors(node: &Node) -> Judged {
+    each_active_port(node, |_, port| {
+        let counters = port.error_counters.as_ref()?;
+        let telling = |(name, count): &(&String, &u64)| {
+            **count > if *name == "link_downed" { USUAL_LINK_DOWNS } else { 0 }
+        };
+        let raised: Vec<String> =
+            counters.iter().filter(telling).map(|(name, count)| format!("{name} {count}")).collect();
+        Ok(match counters.get("link_downed") {
+            Some(&LINK_DOWNED_FULL) => {
+                fail(format!("the link went down so often that its counter is full: {}", raised.join(", ")))
+            }
+            _ if !raised.is_empty() => {
+                warn(format!("errors since the counters were cleared: {}", raised.join(", ")))
+            }
+            _ if counters.is_empty() => graded(Grade::NotOffered, "the port has no link error counters"),
+            _ => pass("no link errors"),
+        })
+    })
+}

@@ -1,0 +1,109 @@
+//! Firmware's error records. One spans many lines and has one severity: the words "fatal" and "uncor"
+//! in the register dump of a corrected record mean nothing.
+
+use cvs_model::host::KernelEvent;
+
+use super::line::{self, Line};
+
+const MARK: &str = "[Hardware Error]:";
+const HEADER: &str = "Hardware error from APEI";
+
+#[derive(Default)]
+pub struct Record {
+    /// The `{7}` that starts each of its lines.
+    tag: String,
+    time: Option<String>,
+    severity: Option<String>,
+    /// What a record says whose `event severity` line was cut.
+    section_severity: Option<String>,
+    subject: Option<String>,
+    device: Option<String>,
+    previous_boot: bool,
+}
+
+#[derive(Default)]
+pub struct Records {
+    records: Vec<Record>,
+    in_boot_table: bool,
+}
+
+impl Records {
+    /// Takes the line if it belongs to a record.
+    pub fn take(&mut self, line: &Line) -> bool {
+        if line.message.starts_with("BERT: Error records from previous boot") {
+            self.in_boot_table = true;
+            return true;
+        }
+        let Some((tag, text)) = line.message.split_once(MARK).map(|(tag, text)| (tag, text.trim())) else {
+            return false;
+        };
+        let is_numbered = tag.starts_with('{') && tag.ends_with('}');
+        let severity = text.strip_prefix("event severity:").map(str::trim);
+        let starts_anew =
+            |open: &Record| text.starts_with(HEADER) || (severity.is_some() && open.severity.is_some());
+        // Machine checks have the same mark, with no number and with lines of their own.
+        let is_field =
+            ["Error ", "section", "device_id:", "It has been"].iter().any(|field| text.starts_with(field));
+        if !(is_numbered || (tag.is_empty() && (is_field || severity.is_some() || text.starts_with(HEADER))))
+        {
+            return false;
+        }
+        let open = self.records.iter().rev().take(8).position(|record| record.tag == tag);
+        let index = match open
+            .map(|back| self.records.len() - 1 - back)
+            .filter(|&index| !starts_anew(&self.records[index]))
+        {
+            Some(index) => index,
+            None if !is_numbered && text.starts_with("Error ") && !text.contains("type:") => return false,
+            None => {
+                let previous_boot = self.in_boot_table && !is_numbered;
+                self.records.push(Record {
+                    tag: tag.into(),
+                    time: line.time.map(String::from),
+                    previous_boot,
+                    ..Record::default()
+                });
+                self.records.len() - 1
+            }
+        };
+        self.records[index].read(text, severity);
+        true
+    }
+
+    pub fn into_events(self) -> impl Iterator<Item = KernelEvent> {
+        self.records.into_iter().filter_map(Record::into_event)
+    }
+}
+
+impl Record {
+    fn read(&mut self, text: &str, severity: Option<&str>) {
+        let first = |field: &mut Option<String>, value: Option<&str>| {
+            *field = field.take().or(value.map(|value| value.trim().into()))
+        };
+        first(&mut self.severity, severity);
+        first(
+            &mut self.section_severity,
+            text.split_once(", type:").filter(|_| text.starts_with("Error ")).map(|(_, kind)| kind),
+        );
+        first(&mut self.subject, text.strip_prefix("section_type:"));
+        first(
+            &mut self.device,
+            text.strip_prefix("device_id:").and_then(|rest| line::addresses(rest).next()).as_deref(),
+        );
+    }
+
+    fn into_event(self) -> Option<KernelEvent> {
+        let severity = self.severity.or(self.section_severity).unwrap_or("not shown".into());
+        let kind = match severity.as_str() {
+            "info" | "informational" => return None,
+            _ if self.previous_boot => "apei-previous-boot",
+            "corrected" | "not shown" => "apei-corrected",
+            _ => "apei-uncorrected",
+        };
+        let message = format!(
+            "{MARK} event severity: {severity}; {}",
+            self.subject.as_deref().unwrap_or("no section is shown")
+        );
+        Some(KernelEvent { kind: kind.into(), device: self.device, time: self.time, message, count: 1 })
+    }
+}

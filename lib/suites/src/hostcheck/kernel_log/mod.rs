@@ -1,0 +1,132 @@
+//! A kernel log, event by event. How bad each kind of event is stands in `kinds`.
+
+mod apei;
+pub(super) mod kinds;
+mod line;
+mod phrase;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+
+use cvs_judge::check::Status;
+use cvs_model::host::{KernelEvent, KernelLog};
+use cvs_model::reading::{Gap, GapKind, Reading};
+use cvs_model::text::shortened;
+
+use kinds::FATAL_XIDS;
+use line::Line;
+
+const MOST_QUOTED_CHARACTERS: usize = 300;
+
+/// Lines that hold one of `ignored`, in any letter case, are passed over.
+pub fn classify(source: &str, text: &str, ignored: &[String]) -> Reading<KernelLog> {
+    let text = line::without_colours(text);
+    let ignored: Vec<String> = ignored.iter().map(|phrase| phrase.to_ascii_lowercase()).collect();
+    let is_ignored = |lower: &str| ignored.iter().any(|phrase| lower.contains(phrase));
+    let (mut events, mut records) = (Events::default(), apei::Records::default());
+    let (mut lines, mut first_sequence) = (0, None);
+    for line in text.split(['\n', '\r']).filter_map(line::parse) {
+        first_sequence = first_sequence.or(line.sequence);
+        let lower = line.message.to_ascii_lowercase();
+        let event = if records.take(&line) { None } else { event_of(&line, &lower) };
+        lines += usize::from(event.is_some() || looks_like_the_kernel(&line));
+        event.into_iter().filter(|_| !is_ignored(&lower)).for_each(|(event, form)| events.add(event, form));
+    }
+    for event in records.into_events().filter(|event| !is_ignored(&event.message.to_ascii_lowercase())) {
+        events.add(event, Form::default());
+    }
+    if lines == 0 {
+        let first = text.lines().map(str::trim).find(|line| !line.is_empty());
+        let content = first.map_or("is empty".into(), |line| {
+            format!("has no kernel line; it starts \"{}\"", shortened(line, 80))
+        });
+        return Err(Gap::new(GapKind::Failed, format!("{source} {content}")));
+    }
+    Ok(KernelLog {
+        source: source.into(),
+        lines,
+        wrapped: first_sequence.is_some_and(|first| first > 0),
+        events: events.list,
+    })
+}
+
+/// A file of prose or binary data holds no fault, but is no evidence of health either.
+fn looks_like_the_kernel(line: &Line) -> bool {
+    let is_text = !line.message.contains(['\0', char::REPLACEMENT_CHARACTER]);
+    let has_a_prefix =
+        line.message.contains(": ") || line.message.starts_with('[') || line.message.starts_with("Linux ");
+    is_text
+        && (line.time.is_some()
+            || (has_a_prefix && !line.message.starts_with(['"', '{']))
+            || line.message.contains("]: "))
+}
+
+/// What tells one line of an event from its others.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Form {
+    phrase: &'static [&'static str],
+    xid: Option<u32>,
+}
+
+fn event_of(line: &Line, lower: &str) -> Option<(KernelEvent, Form)> {
+    let words = phrase::words(lower);
+    let (kind, form) = xid(lower, &words).or_else(|| machine_check(&words)).or_else(|| {
+        let (kind, phrase) = phrase::recognise(&words).filter(|(kind, _)| kind.status != Status::Pass)?;
+        Some((kind.name, Form { phrase, xid: None }))
+    })?;
+    // A root port reports for the device that it names last.
+    let mut addresses = line::addresses(line.message);
+    let device = if form.phrase.last() == Some(&"received") { addresses.last() } else { addresses.next() };
+    let time = line.time.map(|time| match time.parse::<u64>() {
+        Ok(microseconds) => format!("{}.{:06}", microseconds / 1_000_000, microseconds % 1_000_000),
+        Err(_) => time.into(),
+    });
+    let message = shortened(line.message, MOST_QUOTED_CHARACTERS);
+    Some((KernelEvent { kind: kind.into(), device, time, message, count: 1 }, form))
+}
+
+/// `NVRM: Xid (PCI:0000:9b:00): 119, ...`
+fn xid(lower: &str, words: &[&str]) -> Option<(&'static str, Form)> {
+    words.contains(&"xid").then_some(())?;
+    let code: u32 =
+        phrase::words(lower.split_once("nvrm: xid (")?.1.split_once(')')?.1).first()?.parse().ok()?;
+    let is_fatal = match code {
+        // NVLink's say in words how bad they are, and 154 announces the recovery that is now needed.
+        144..=150 => words.contains(&"fatal") && !words.contains(&"non"),
+        154 => words.last() != Some(&"none"),
+        _ => FATAL_XIDS.contains(&code),
+    };
+    Some((if is_fatal { "nvidia-xid-fatal" } else { "nvidia-xid" }, Form { phrase: &[], xid: Some(code) }))
+}
+
+/// `CPU 3: Machine Check: 0 Bank 5: be00000000800400`, where only the status word tells the severity.
+fn machine_check(words: &[&str]) -> Option<(&'static str, Form)> {
+    const UNCORRECTED: u64 = 1 << 61;
+    let [.., "bank", _, status] = words else { return None };
+    let status =
+        u64::from_str_radix(status, 16).ok().filter(|_| phrase::occurs(&["machine", "check"], words))?;
+    Some((if status & UNCORRECTED == 0 { "mce-corrected" } else { "mce-uncorrected" }, Form::default()))
+}
+
+/// One entry for each kind of event on each device, however often it repeats.
+#[derive(Default)]
+struct Events {
+    list: Vec<KernelEvent>,
+    known: HashMap<EventKey, (usize, Form)>,
+}
+
+/// The kind, the device and the Xid.
+type EventKey = (String, Option<String>, Option<u32>);
+
+impl Events {
+    fn add(&mut self, event: KernelEvent, form: Form) {
+        let key = (event.kind.clone(), event.device.clone(), form.xid);
+        let (index, first_form) = *self.known.entry(key).or_insert((self.list.len(), form));
+        match self.list.get_mut(index) {
+            // An event's further lines have other forms, and are not further events.
+            Some(known) => known.count += usize::from(form == first_form),
+            None => self.list.push(event),
+        }
+    }
+}

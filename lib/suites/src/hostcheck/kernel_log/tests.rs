@@ -1,0 +1,125 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+fn events(text: &str) -> Vec<(String, Option<String>, usize)> {
+    let log = classify("log", text, &[]).unwrap();
+    log.events.into_iter().map(|event| (event.kind, event.device, event.count)).collect()
+}
+
+fn event(kind: &str, device: &str, count: usize) -> (String, Option<String>, usize) {
+    (kind.into(), Some(device.to_string()).filter(|device| !device.is_empty()), count)
+}
+
+const STYLES: [&str; 13] = [
+    "",
+    "[   37.766927] ",
+    "[  +0.000017] ",
+    "[Tue Sep 10 09:37:08 2024] ",
+    "[Sep10 09:37] ",
+    "<3>[   37.766927] ",
+    "3,812,37766927,-;",
+    "kern  :err   : 2025-01-21T04:41:44,283302+00:00 ",
+    "kern  :err   : [   37.766927] ",
+    "Aug  8 01:33:26 node01 kernel: ",
+    "déc. 08 01:33:26 node01 kernel: [ 3181.587314] ",
+    "2025-01-21T04:41:44.283302+00:00 node01 kernel: ",
+    "\u{1b}[32m[   37.766927] \u{1b}[0m\u{1b}[33m",
+];
+
+const CORRECTED_RECORD: [&str; 8] = [
+    "{3}[Hardware Error]: Hardware error from APEI Generic Hardware Error Source: 4",
+    "{3}[Hardware Error]: It has been corrected by h/w and requires no further action",
+    "{3}[Hardware Error]: event severity: corrected",
+    "{3}[Hardware Error]:  Error 0, type: fatal",
+    "{3}[Hardware Error]:   section_type: PCIe error",
+    "{3}[Hardware Error]:   device_id: 0000:2c:00.0",
+    "{3}[Hardware Error]:   vendor_id: 0x15b3, device_id: 0x1021",
+    "{3}[Hardware Error]:   aer_uncor_status: 0x00100000, aer_uncor_mask: 0x00000000",
+];
+
+#[test]
+fn every_style_of_timestamp_gives_the_same_event() {
+    for style in STYLES {
+        let message = "amdgpu 0000:1b:00.0: amdgpu: GPU reset begin!";
+        let log = classify("log", &format!("{style}{message}\r\n"), &[]).unwrap();
+        assert_eq!(log.events.len(), 1, "{style}");
+        assert_eq!(
+            (log.events[0].message.as_str(), log.events[0].time.is_some()),
+            (message, !style.is_empty()),
+            "{style}"
+        );
+        let record = CORRECTED_RECORD.map(|line| format!("{style}{line}\n")).concat();
+        assert_eq!(events(&record), [event("apei-corrected", "0000:2c:00.0", 1)], "{style}");
+    }
+}
+
+#[test]
+fn interleaved_apei_records_keep_their_own_severity_and_device() {
+    let fatal = CORRECTED_RECORD.map(|line| {
+        line.replace("{3}", "{4}").replace("severity: corrected", "severity: fatal").replace("2c", "3d")
+    });
+    let lines =
+        CORRECTED_RECORD.iter().zip(&fatal).map(|(corrected, fatal)| format!("{corrected}\n{fatal}\n"));
+    let expected = [event("apei-corrected", "0000:2c:00.0", 1), event("apei-uncorrected", "0000:3d:00.0", 1)];
+    assert_eq!(events(&lines.collect::<String>()), expected);
+}
+
+#[test]
+fn a_record_from_the_previous_boot_is_told_apart() {
+    let log = "BERT: Error records from previous boot:\n[Hardware Error]: event severity: fatal\n[Hardware Error]:  Error 0, type: fatal";
+    assert_eq!(events(log), [event("apei-previous-boot", "", 1)]);
+}
+
+#[test]
+fn an_aer_event_counts_once_and_names_its_source() {
+    let once = "pcieport 0000:00:01.1: AER: Corrected error received: 0000:41:00.0\n\
+                mlx5_core 0000:41:00.0: PCIe Bus Error: severity=Corrected, type=Physical Layer\n";
+    assert_eq!(events(&once.repeat(3)), [event("pcie-aer-correctable", "0000:41:00.0", 3)]);
+}
+
+#[test]
+fn a_machine_check_is_judged_by_its_status_word() {
+    let line = |status| format!("mce: [Hardware Error]: CPU 3: Machine Check: 0 Bank 5: {status}");
+    assert_eq!(events(&line("be00000000800400")), [event("mce-uncorrected", "", 1)]);
+    assert_eq!(events(&line("940000000000009f")), [event("mce-corrected", "", 1)]);
+}
+
+#[test]
+fn what_programs_log_is_not_the_kernels() {
+    let log = "6,1,5,-;pci: ok\n30,2,6,-;test: GPU reset begin\nAug  8 01:33:26 node01 exporter[81]: saw GPU reset begin";
+    assert_eq!(events(log), []);
+}
+
+#[test]
+fn a_refusal_or_a_file_that_is_no_log_is_a_gap() {
+    let refusals = [
+        "dmesg: read kernel buffer failed: Operation not permitted",
+        "sudo: a password is required",
+        "-- No entries --",
+    ];
+    for text in refusals.into_iter().chain(["", " \n\n", "shopping list", "\u{fffd}\0: \0"]) {
+        assert!(classify("log", text, &[]).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn every_phrase_gives_its_own_kind() {
+    for kind in kinds::KINDS.iter().filter(|kind| kind.status != Status::Pass) {
+        for phrase in kind.phrases {
+            let line = format!("[1.0] {}", phrase.replace('*', "some words").replace('#', "7"));
+            assert_eq!(events(&line), [event(kind.name, "", 1)], "{phrase}");
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn no_noise_hides_a_fault(before in "[ -~é\u{1b}\n]{0,200}", after in "\\PC{0,100}", style in prop::sample::select(&STYLES[..])) {
+        let log = format!("{before}\n{style}NVRM: Xid (PCI:0000:9b:00): 79, GPU has fallen off the bus.\n{after}");
+        prop_assert!(events(&log).contains(&event("nvidia-xid-fatal", "0000:9b:00.0", 1)));
+    }
+}

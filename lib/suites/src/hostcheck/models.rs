@@ -1,0 +1,70 @@
+//! What we know of each Instinct model.
+
+use cvs_model::host::{Gpu, Vendor};
+
+pub struct Model {
+    pub name: &'static str,
+    physical_ids: &'static [u16],
+    virtual_ids: &'static [u16],
+    /// Every GPU of a node has an XGMI link to every other.
+    pub full_mesh: bool,
+    /// The GPUs on one baseboard, where the model comes no other way.
+    pub board: Option<usize>,
+    pub cpx_partitions: Option<usize>,
+    /// The retired pages at which the driver gives a GPU up.
+    pub bad_page_threshold: Option<u32>,
+}
+
+const CARD: Model = Model {
+    name: "",
+    physical_ids: &[],
+    virtual_ids: &[],
+    full_mesh: false,
+    board: None,
+    cpx_partitions: None,
+    bad_page_threshold: None,
+};
+const OAM: Model = Model { full_mesh: true, board: Some(8), cpx_partitions: Some(8), ..CARD };
+
+#[rustfmt::skip]
+const MODELS: [Model; 10] = [
+    Model { name: "MI100", physical_ids: &[0x738c, 0x738e], ..CARD },
+    Model { name: "MI210", physical_ids: &[0x740f], virtual_ids: &[0x7410], bad_page_threshold: Some(655), ..CARD },
+    Model { name: "MI250", physical_ids: &[0x7408, 0x740c], ..CARD },
+    Model { name: "MI300A", physical_ids: &[0x74a0], full_mesh: true, cpx_partitions: Some(6), ..CARD },
+    Model { name: "MI300X", physical_ids: &[0x74a1, 0x74a9], virtual_ids: &[0x74b5, 0x74bd], bad_page_threshold: Some(128), ..OAM },
+    Model { name: "MI308X", physical_ids: &[0x74a2, 0x74a8], virtual_ids: &[0x74b6, 0x74bc], cpx_partitions: Some(4), ..OAM },
+    Model { name: "MI325X", physical_ids: &[0x74a5], virtual_ids: &[0x74b9], ..OAM },
+    Model { name: "MI350X", physical_ids: &[0x75a0], virtual_ids: &[0x75b0], ..OAM },
+    Model { name: "MI355X", physical_ids: &[0x75a3], virtual_ids: &[0x75b3], ..OAM },
+    Model { name: "MI350P", physical_ids: &[0x75a8], virtual_ids: &[0x75b8], ..CARD },
+];
+
+pub fn by_id(device_id: u16) -> Option<&'static Model> {
+    MODELS
+        .iter()
+        .find(|model| model.physical_ids.contains(&device_id) || model.virtual_ids.contains(&device_id))
+}
+
+pub fn of(gpu: &Gpu) -> Option<&'static Model> {
+    by_id(gpu.device_id).filter(|_| gpu.vendor == Vendor::Amd)
+}
+
+/// A known model, or a newer one by its PCI class; not a Radeon.
+pub fn is_instinct(gpu: &Gpu) -> bool {
+    of(gpu).is_some() || (gpu.vendor == Vendor::Amd && gpu.class >> 16 == 0x12)
+}
+
+/// A guest's view of a GPU, whose links, ECC and boot options are its host's affair.
+pub fn is_virtual(gpu: &Gpu) -> bool {
+    of(gpu).is_some_and(|model| model.virtual_ids.contains(&gpu.device_id))
+}
+
+pub fn name(gpu: &Gpu) -> String {
+    match (of(gpu), gpu.vendor) {
+        (Some(model), _) if is_virtual(gpu) => format!("{} VF", model.name),
+        (Some(model), _) => model.name.into(),
+        (None, Vendor::Amd) => format!("AMD {:04x}", gpu.device_id),
+        (None, Vendor::Nvidia) => format!("NVIDIA {:04x}", gpu.device_id),
+    }
+}

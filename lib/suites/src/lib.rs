@@ -1,0 +1,108 @@
+//! A module a suite: its config, its parsers and its rules. Nothing here does I/O.
+
+pub mod fabric;
+pub mod hostcheck;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use cvs_judge::assessment::Assessment;
+use cvs_judge::check::{Check, Status};
+use cvs_model::config::ConfigFile;
+use cvs_model::rundir::{RankFile, Run, Step};
+
+/// Limits that take the place of those with which a run was made.
+#[derive(Default)]
+pub struct Overrides {
+    host: Option<hostcheck::Config>,
+    waivers: Vec<cvs_judge::waiver::Waiver>,
+    fabric: Option<fabric::Config>,
+    notes: Vec<String>,
+}
+
+impl Overrides {
+    pub fn load(file: &ConfigFile) -> Result<Overrides> {
+        let (host, waivers) = (hostcheck::Config::load(file)?, hostcheck::load_waivers(file)?);
+        Ok(Overrides { host, waivers, fabric: fabric::Config::load(file)?, notes: file.warnings() })
+    }
+}
+
+/// Judges whole runs as one. Where steps repeat a check, the later one counts.
+pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
+    let mut steps: Vec<&Step> = runs.iter().flat_map(|run| &run.steps).collect();
+    steps.sort_by_key(|step| &step.launch.started);
+    let of_suite =
+        |suite: &str| Vec::from_iter(steps.iter().copied().filter(|step| step.launch.suite == suite));
+
+    let mut assessment = hostcheck::assess(&of_suite(hostcheck::SUITE), overrides);
+    assessment.absorb(fabric::assess(&of_suite(fabric::SUITE), overrides));
+    for step in
+        steps.iter().filter(|step| ![hostcheck::SUITE, fabric::SUITE].contains(&step.launch.suite.as_str()))
+    {
+        let suite = &step.launch.suite;
+        assessment
+            .damage
+            .push(format!("step {} is of the suite \"{suite}\", which this version cannot judge", step.id));
+    }
+    for run in runs {
+        assessment.damage.extend(run.damage.iter().cloned());
+        assessment.checks.extend(vanished_steps(run));
+    }
+    let plans = steps.iter().filter_map(|step| step.plan.as_ref());
+    assessment.notes.extend(plans.flat_map(|plan| &plan.notes).chain(&overrides.notes).cloned());
+    let mut seen = BTreeSet::new();
+    assessment.notes.retain(|note| seen.insert(note.clone()));
+    assessment
+}
+
+/// What `run.json` expects and no step covers.
+fn vanished_steps(run: &Run) -> Vec<Check> {
+    let mut checks = Vec::new();
+    for suite in &run.manifest.suites {
+        let steps = run.steps.iter().filter(|step| step.launch.suite == *suite);
+        let covered = BTreeSet::from_iter(steps.flat_map(|step| &step.launch.nodes));
+        let missing = run.manifest.nodes.iter().filter(|node| !covered.contains(node));
+        checks.extend(
+            missing.map(|node| Check::new(suite, LAUNCH, node, Status::Unknown, "its step is missing")),
+        );
+    }
+    checks
+}
+
+/// The name of the one check that a step has when it left no plan.
+const LAUNCH: &str = "launch";
+
+const RERUN: &str =
+    "See that the node is up and shares the run directory (scontrol show node), then run again.";
+
+/// Why a node's files are not its whole record, if they are not.
+fn why_incomplete(step: &Step, files: &[&RankFile]) -> Option<String> {
+    let reason = match files.iter().find_map(|file| file.damage.as_ref()) {
+        Some(damage) => format!("its result file {damage}"),
+        None if files.is_empty() => "missing: it never reported".into(),
+        None => return None,
+    };
+    Some(step.launch.trouble.iter().fold(reason, |reason, trouble| format!("{reason} ({trouble})")))
+}
+
+/// The check of each node of a step whose plan is absent or unreadable.
+fn unplanned(step: &Step) -> Vec<Check> {
+    let (detail, advice) = match &step.launch.trouble {
+        Some(trouble) => {
+            (format!("the step did not start: {trouble}"), format!("Read steps/{}/raw/launch.log.", step.id))
+        }
+        None => ("the step left no plan that can be read".into(), RERUN.into()),
+    };
+    let check = |node: &String| {
+        Check::new(&step.launch.suite, LAUNCH, node, Status::Unknown, &detail).with_advice(&advice)
+    };
+    step.launch.nodes.iter().map(check).collect()
+}
+
+fn files_by_node(step: &Step) -> BTreeMap<&str, Vec<&RankFile>> {
+    let mut by_node: BTreeMap<&str, Vec<&RankFile>> = BTreeMap::new();
+    for file in &step.files {
+        by_node.entry(&file.node).or_default().push(file);
+    }
+    by_node
+}
