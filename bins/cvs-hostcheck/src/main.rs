@@ -1,0 +1,208 @@
+//! `cvs-hostcheck`: reads this node, saves what it saw, and gives the node's own verdict.
+
+mod flags;
+mod identity;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use cvs_judge::assessment::Assessment;
+use cvs_judge::check::{self, Status};
+use cvs_judge::summary;
+use cvs_launch::progress::Signal;
+use cvs_launch::task;
+use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
+use cvs_model::record::Record;
+use cvs_model::rundir::{RankWriter, StepDir};
+use cvs_model::terminal::{self, INCOMPLETE, remark, say};
+use cvs_model::text::{self, printable, shortened};
+use cvs_node::detach::{self, Finished};
+use cvs_node::survey::{self, RawLog, Request, Survey};
+use cvs_suites::hostcheck::{self, CHECKS, Config, SUITE, Settings, kernel_log};
+
+use flags::Flags;
+use identity::Identity;
+
+const PROGRAM: &str = "cvs-hostcheck";
+
+fn main() -> ExitCode {
+    let flags = Flags::parse();
+    if flags.common.list {
+        say(&CHECKS.map(|check| format!("{:<22}{}\n", check.name, check.about)).concat());
+        return ExitCode::SUCCESS;
+    }
+    let work = || {
+        run(&flags).unwrap_or_else(|error| ended(terminal::complain(PROGRAM, &error, terminal::BAD_USAGE)))
+    };
+    detach::run(work).unwrap_or_else(|error| terminal::complain(PROGRAM, &error, INCOMPLETE)).into()
+}
+
+fn ended(exit_code: u8) -> Finished {
+    Finished { exit_code, may_never_end: false }
+}
+
+fn run(flags: &Flags) -> Result<Finished> {
+    let run_dir = flags.common.run.run_dir();
+    let (settings, notes) = settings(flags, &run_dir)?;
+    let is_launch_check = flags.common.run.dry_run && flags.common.step.is_some();
+    let root = flags
+        .root
+        .as_deref()
+        .filter(|_| !is_launch_check)
+        .map(|root| directory("--root", root))
+        .transpose()?;
+    let identity = Identity::find(flags, root.as_deref(), &run_dir)?;
+    if identity.rank == 0 {
+        notes.iter().for_each(|note| remark(&format!("{PROGRAM}: warning: {note}")));
+    }
+    if flags.common.run.dry_run {
+        let checks = settings.checks.join(", ");
+        let most = flags.timeout.as_secs();
+        say(&format!(
+            "Would check {checks}.\nIt reads files and runs no command: about a second, and at most {most} s."
+        ));
+        return Ok(ended(0));
+    }
+    let request = request(flags, &settings, root, &identity.node)?;
+    let (step, writer) = begin(&run_dir, &identity, &settings, notes)?;
+
+    let ignored = settings.host.dmesg_ignore.clone();
+    let survey = survey::survey(request, move |log| kernel_log::classify(&log.source, &log.text, &ignored));
+    let assessment = hostcheck::assess_node(&identity.node, &survey.host, &settings);
+    let may_never_end = survey.left_a_read_blocked;
+    let saved = save(&step, writer, &identity, survey);
+    let mut exit_code = assessment.verdict().code();
+    if flags.common.step.is_some() {
+        Signal::NodeDone.send();
+        exit_code = 0;
+    } else if identity.is_srun_task {
+        say(&printable(&one_line(&identity.node, &assessment, &run_dir)));
+    } else {
+        say(&format!("{}\n{}", table(&assessment), summary::render_troubles(&assessment)));
+        say(&format!("\nSaved in {0}; `cvs-report {0}` writes the page.", run_dir.display()));
+    }
+    if let Err(error) = saved {
+        exit_code = terminal::complain(PROGRAM, &error, if exit_code == 0 { INCOMPLETE } else { exit_code });
+    }
+    Ok(Finished { exit_code, may_never_end })
+}
+
+/// The settings, and the warnings that the config gave.
+fn settings(flags: &Flags, run_dir: &Path) -> Result<(Settings, Vec<String>)> {
+    let planned = CHECKS.iter().map(|check| check.name.to_string());
+    let checks = planned.filter(|name| flags.only.is_empty() || flags.only.contains(name)).collect();
+    let mut settings = Settings { checks, named: flags.only.clone(), ..Settings::default() };
+    let Some(file) = flags.common.run.config_file(run_dir)? else { return Ok((settings, Vec::new())) };
+    settings.waivers = hostcheck::load_waivers(&file)?;
+    match Config::load(&file)? {
+        Some(config) => settings.host = config,
+        None => file.warn("there is no \"host\" section, so no host value is expected"),
+    }
+    Ok((settings, file.warnings()))
+}
+
+fn directory(flag: &str, path: &Path) -> Result<PathBuf> {
+    let absolute = path.canonicalize().with_context(|| format!("{flag} {}", path.display()))?;
+    ensure!(
+        absolute.is_dir(),
+        "{flag} {} is not a directory; if it is an archive, unpack it first",
+        path.display()
+    );
+    Ok(absolute)
+}
+
+fn request(flags: &Flags, settings: &Settings, root: Option<PathBuf>, node: &str) -> Result<Request> {
+    let log = |path: &PathBuf| {
+        anyhow::Ok(RawLog {
+            source: path.display().to_string(),
+            text: text::read_file(path, survey::MOST_LOG_BYTES)?,
+        })
+    };
+    // The script names a capture for the host, unless Slurm started it; DIR may also be one node's own capture.
+    let capture = |evidence: PathBuf| {
+        let candidates = [evidence.join(node), evidence.join(task::host_name()), evidence];
+        candidates.iter().find(|capture| capture.join("saved").exists()).unwrap_or(&candidates[0]).clone()
+    };
+    Ok(Request {
+        rocm_path: settings.host.rocm_path.clone().or(task::variable("ROCM_PATH").filter(|_| root.is_none())),
+        root: root.unwrap_or("/".into()),
+        evidence: flags
+            .evidence
+            .as_deref()
+            .map(|path| directory("--evidence", path))
+            .transpose()?
+            .map(capture),
+        log: flags.dmesg.as_ref().map(log).transpose()?,
+        deadline: flags.timeout,
+    })
+}
+
+/// Joins the step before the node is touched, so that a node that then hangs shows as unfinished.
+fn begin(
+    run_dir: &Path,
+    identity: &Identity,
+    settings: &Settings,
+    notes: Vec<String>,
+) -> Result<(StepDir, RankWriter)> {
+    let launch = Launch::now(SUITE, identity.nodes.clone(), task::arguments());
+    let step = StepDir::join(run_dir, &identity.step, &launch)?;
+    let config = serde_json::to_value(settings)?;
+    let endpoints = identity.nodes.iter().map(|node| Endpoint::of_node(node)).collect();
+    let own = Plan { endpoints, config, seed: 0, purpose: Purpose::Sweep, notes, mpi_library: None };
+    let plan = step.agree_on(&own)?;
+    let mut writer = step.rank_writer(&identity.node, identity.rank)?;
+    if plan.config != own.config {
+        writer.append(&Record::Config(own.config))?;
+    }
+    Ok((step, writer))
+}
+
+fn save(step: &StepDir, mut writer: RankWriter, identity: &Identity, survey: Survey) -> Result<()> {
+    let has_events = survey.host.kernel_log.as_ref().is_ok_and(|log| !log.events.is_empty());
+    writer.append(&Record::Host(Box::new(survey.host)))?;
+    writer.finish()?;
+    if let Some(log) = survey.raw_log.filter(|_| has_events) {
+        step.raw_file_of_rank(&identity.node, identity.rank, "kernel.log")?.write_all(log.text.as_bytes())?;
+    }
+    Ok(())
+}
+
+/// Each check that was made, with its worst status.
+fn by_check(assessment: &Assessment) -> impl Iterator<Item = (&[check::Check], Status)> {
+    assessment.checks.chunk_by(|a, b| a.test == b.test).map(|rows| (rows, check::worst(rows)))
+}
+
+fn table(assessment: &Assessment) -> String {
+    let line = |(rows, status): (&[check::Check], Status)| {
+        let row = rows.iter().find(|row| row.status == status).unwrap_or(&rows[0]);
+        let device = row.device.as_ref().map(|device| format!("{device}: ")).unwrap_or_default();
+        let more = if rows.len() > 1 { format!(" (and {} more)", rows.len() - 1) } else { String::new() };
+        printable(&format!(
+            "{:<8}{:<22}{}{more}",
+            status.name(),
+            row.test,
+            shortened(&(device + &row.detail), 110)
+        )) + "\n"
+    };
+    by_check(assessment).map(line).collect()
+}
+
+fn one_line(node: &str, assessment: &Assessment, run_dir: &Path) -> String {
+    let tally = Status::ALL.iter().rev().filter_map(|&status| {
+        let count = by_check(assessment).filter(|check| check.1 == status).count();
+        (count > 0).then(|| format!("{count} {}", status.name()))
+    });
+    let first = [&assessment.findings, &assessment.unknowns(), &assessment.warnings]
+        .into_iter()
+        .flatten()
+        .next()
+        .map(|trouble| {
+            let device = trouble.device.as_ref().map(|device| format!(" {device}")).unwrap_or_default();
+            format!("; {}{device}: {}", summary::check_names(trouble), shortened(&trouble.summary, 160))
+        });
+    let (verdict, tally) = (assessment.verdict().word(), tally.collect::<Vec<_>>().join(", "));
+    format!("{node}: {verdict} ({tally}) in {}{}", run_dir.display(), first.unwrap_or_default())
+}

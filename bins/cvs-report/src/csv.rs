@@ -1,0 +1,85 @@
+//! `--csv`: one check or measurement a row.
+
+use anyhow::Result;
+use cvs_judge::assessment::Assessment;
+use cvs_judge::check::{Check, Status};
+use cvs_judge::pairwise::Matrix;
+use cvs_model::text::printable;
+use polars::prelude::*;
+
+use crate::table::Table;
+
+/// Text that a spreadsheet would run as a formula gets a leading apostrophe.
+fn inert(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
+    format!("{}{}", if is_formula { "'" } else { "" }, printable(text))
+}
+
+fn texts<'a>(name: &str, values: impl Iterator<Item = Option<&'a str>>) -> Column {
+    Column::new(
+        name.into(),
+        Vec::from_iter(values.map(|value| value.filter(|text| !text.is_empty()).map(inert))),
+    )
+}
+
+pub fn render(assessment: &Assessment, table: &Table) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    CsvWriter::new(&mut bytes).finish(&mut checks(assessment)?)?;
+    for series in &table.series {
+        let matrix = series.latest;
+        let mut frames = vec![measurements(table, matrix, matrix.metric, &series.rows)?];
+        if matrix.simultaneous {
+            frames.push(measurements(table, matrix, &format!("{}_sum", matrix.metric), &series.sums()?)?);
+        }
+        for mut frame in frames {
+            CsvWriter::new(&mut bytes).include_header(false).finish(&mut frame)?;
+        }
+    }
+    Ok(bytes)
+}
+
+fn checks(assessment: &Assessment) -> Result<DataFrame> {
+    // Pairwise values have their own rows, but these alone may show that a node left none.
+    let checks = Vec::from_iter(
+        assessment.checks.iter().filter(|check| !check.sums_up_pairs || check.status == Status::Unknown),
+    );
+    let column =
+        |name, value: fn(&Check) -> Option<&str>| texts(name, checks.iter().map(|check| value(check)));
+    Ok(DataFrame::new_infer_height(vec![
+        column("suite", |check| Some(&check.suite)),
+        column("test", |check| Some(&check.test)),
+        column("node", |check| Some(&check.node)),
+        column("peer", |_| None),
+        column("device", |check| check.device.as_deref()),
+        column("peer_device", |_| None),
+        column("size_bytes", |_| None),
+        column("variant", |_| None),
+        column("metric", |_| None),
+        column("value", |check| check.found.as_deref()),
+        column("unit", |_| None),
+        column("status", |check| Some(check.status.name())),
+    ])?)
+}
+
+fn measurements(table: &Table, matrix: &Matrix, metric: &str, rows: &DataFrame) -> Result<DataFrame> {
+    let constant =
+        |name, value: &str| texts(name, [Some(value)].into_iter()).new_from_index(0, rows.height());
+    let nodes = |name| texts(name, table.endpoints.iter().map(|endpoint| Some(endpoint.node.as_str())));
+    let devices = |name| texts(name, table.endpoints.iter().map(|endpoint| endpoint.device.as_deref()));
+    let (from, to) = (rows.column("from")?.u32()?, rows.column("to")?.u32()?);
+    Ok(DataFrame::new_infer_height(vec![
+        constant("suite", matrix.suite),
+        constant("test", matrix.test),
+        nodes("node").take(from)?,
+        nodes("peer").take(to)?,
+        devices("device").take(from)?,
+        devices("peer_device").take(to)?,
+        constant("size_bytes", &matrix.size_bytes.to_string()),
+        constant("variant", matrix.variant),
+        constant("metric", metric),
+        rows.column("value")?.clone(),
+        constant("unit", matrix.unit),
+        texts("status", Status::ALL.iter().map(|status| Some(status.name())))
+            .take(rows.column("status")?.u32()?)?,
+    ])?)
+}

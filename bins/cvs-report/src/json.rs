@@ -1,0 +1,37 @@
+//! `--json`: the verdict, each node's status, and the findings.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use cvs_judge::assessment::{Assessment, Verdict};
+use cvs_judge::check::Status;
+use cvs_judge::finding::Finding;
+use serde::Serialize;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize)]
+struct Report<'a> {
+    format: u32,
+    verdict: Verdict,
+    nodes: BTreeMap<&'a str, Status>,
+    findings: &'a [Finding],
+    warnings: &'a [Finding],
+    unknown: Vec<Finding>,
+    waived: Vec<Finding>,
+    notes: &'a [String],
+}
+
+pub fn render(assessment: &Assessment) -> Result<Vec<u8>> {
+    let report = Report {
+        format: FORMAT,
+        verdict: assessment.verdict(),
+        nodes: assessment.nodes().into_iter().collect(),
+        findings: &assessment.findings,
+        warnings: &assessment.warnings,
+        unknown: assessment.unknowns(),
+        waived: assessment.by_reason(Status::Waived),
+        notes: &assessment.notes,
+    };
+    Ok((serde_json::to_string_pretty(&report)? + "\n").into_bytes())
+}

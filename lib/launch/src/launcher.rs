@@ -1,0 +1,112 @@
+//! The ways to start MPI ranks, and finding the one that works at this site.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use cvs_model::text::shortened;
+use cvs_node::child::{self, CommandLine};
+
+use crate::slurm::{Allocation, QUERY_DEADLINE};
+
+/// What rank 0 prints, before the size of its world, when it is started with `--probe`.
+pub const PROBE_REPLY: &str = "@cvs-world";
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Launcher {
+    /// srun --mpi=pmix
+    Pmix,
+    /// srun --mpi=pmi2
+    Pmi2,
+    Mpirun,
+}
+
+impl Launcher {
+    /// In the order in which they are tried.
+    pub const ALL: [Launcher; 3] = [Launcher::Pmix, Launcher::Pmi2, Launcher::Mpirun];
+
+    /// Starts `ranks` ranks, spread evenly over `nodes`; the program is still to be added.
+    pub fn command(self, allocation: &Allocation, nodes: &[String], ranks: usize) -> Result<CommandLine> {
+        let per_node = ranks / nodes.len();
+        Ok(match self {
+            Launcher::Pmix => allocation.srun(nodes, ranks, "pmix"),
+            Launcher::Pmi2 => allocation.srun(nodes, ranks, "pmi2"),
+            Launcher::Mpirun if is_open_mpi()? => {
+                let slots =
+                    nodes.iter().map(|node| format!("{node}:{per_node}")).collect::<Vec<_>>().join(",");
+                open_mpirun(ranks).with(["--host", &slots, "--bind-to", "none"])
+            }
+            Launcher::Mpirun => CommandLine::new([
+                "mpirun",
+                "-np",
+                &ranks.to_string(),
+                "-ppn",
+                &per_node.to_string(),
+                "-hosts",
+                &nodes.join(","),
+            ]),
+        })
+    }
+
+    /// The first launcher that makes one world of two ranks. The wrong one starts two worlds of one, or none.
+    /// Only the first node is used, so that a dead one does not look like a bad launcher.
+    pub fn probe(
+        allocation: &Allocation,
+        program: &str,
+        deadline: Duration,
+        go_on: impl Fn() -> bool,
+    ) -> Result<Launcher> {
+        let mut failures = Vec::new();
+        for launcher in Launcher::ALL.into_iter().take_while(|_| go_on()) {
+            let command = launcher.command(allocation, &allocation.nodes[..1], 2);
+            let failure = match command
+                .and_then(|command| child::output(&command.with([program, "--probe"]), deadline))
+            {
+                Ok(output)
+                    if output.status.success() && output.stdout.contains(&format!("{PROBE_REPLY} 2\n")) =>
+                {
+                    return Ok(launcher);
+                }
+                Ok(output) if output.stdout.contains(PROBE_REPLY) => {
+                    "the ranks do not find each other".into()
+                }
+                Ok(output) => first_words(&output.stderr).unwrap_or(output.status.to_string()),
+                Err(error) => format!("{error:#}"),
+            };
+            failures.push(format!("{launcher:?}: {failure}").to_lowercase());
+        }
+        bail!(
+            "no launcher starts MPI ranks on {} ({}); load the MPI module that we were built with",
+            allocation.nodes[0],
+            failures.join("; ")
+        )
+    }
+}
+
+/// Starts ranks on this machine, with no Slurm.
+pub fn local(ranks: usize) -> Result<CommandLine> {
+    Ok(if is_open_mpi()? {
+        open_mpirun(ranks)
+    } else {
+        CommandLine::new(["mpirun", "-np", &ranks.to_string()])
+    })
+}
+
+fn open_mpirun(ranks: usize) -> CommandLine {
+    // A job may have fewer slots than we have ranks, and a container's user is often root.
+    let command = CommandLine::new(["mpirun", "-np", &ranks.to_string(), "--oversubscribe"]);
+    command.with(nix::unistd::geteuid().is_root().then_some("--allow-run-as-root"))
+}
+
+fn is_open_mpi() -> Result<bool> {
+    let version = child::output(&CommandLine::new(["mpirun", "--version"]), QUERY_DEADLINE);
+    Ok(version
+        .context("mpirun is needed; install Open MPI, or load its module")?
+        .stdout
+        .to_lowercase()
+        .contains("open-mpi"))
+}
+
+/// The first line of a tool's errors that says something.
+pub fn first_words(errors: &str) -> Option<String> {
+    errors.lines().find(|line| line.contains(char::is_alphabetic)).map(|line| shortened(line.trim(), 160))
+}

@@ -1,0 +1,8 @@
+//! Starting work and knowing where it runs: Slurm, MPI launchers, the supervisor and the shared flags.
+
+pub mod flags;
+pub mod launcher;
+pub mod progress;
+pub mod slurm;
+pub mod supervisor;
+pub mod task;

@@ -1,0 +1,103 @@
+//! The allocation that we run in, and the steps that we start in it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use cvs_model::hostlist;
+use cvs_node::child::{self, CommandLine};
+
+use crate::task::{SrunTask, variable};
+
+/// Longer than Slurm's own time-out for a message, so that its error is the one that is seen.
+pub const QUERY_DEADLINE: Duration = Duration::from_secs(30);
+
+pub struct Allocation {
+    pub nodes: Vec<String>,
+    /// Those of the job's nodes that Slurm has since taken away from it.
+    pub lost_nodes: Vec<String>,
+    /// On the node that has the fewest.
+    cpus_per_node: u32,
+}
+
+impl Allocation {
+    /// `None` outside a job.
+    pub fn current() -> Result<Option<Allocation>> {
+        let Some(job) = variable("SLURM_JOB_ID") else { return Ok(None) };
+        if SrunTask::current()?.is_some() {
+            bail!(
+                "this is a task of srun, where a nested step would get the wrong nodes. Run cvs from the batch script or salloc's shell"
+            );
+        }
+        // SLURM_JOB_NODELIST still lists a node that has gone down.
+        let query = CommandLine::new([
+            "squeue",
+            "--noheader",
+            "--states=RUNNING",
+            "--format=%N",
+            &format!("--jobs={job}"),
+        ]);
+        let answer = child::output(&query, QUERY_DEADLINE)?;
+        ensure!(answer.status.success(), "squeue does not know job {job}: {}", answer.stderr.trim());
+        let nodes = hostlist::expand(answer.stdout.lines().next().unwrap_or_default()).context("squeue")?;
+        ensure!(
+            !nodes.is_empty(),
+            "job {job} is not running; get a new allocation, or unset SLURM_JOB_ID to run on this machine"
+        );
+        let mut lost_nodes = hostlist::expand(&variable("SLURM_JOB_NODELIST").unwrap_or_default())
+            .context("SLURM_JOB_NODELIST")?;
+        let present = std::collections::HashSet::<&String>::from_iter(&nodes);
+        lost_nodes.retain(|node| !present.contains(node));
+        let cpus_per_node = fewest_cpus(&variable("SLURM_JOB_CPUS_PER_NODE").unwrap_or_default());
+        Ok(Some(Allocation { nodes, lost_nodes, cpus_per_node }))
+    }
+
+    /// An `srun` of `tasks` tasks, spread evenly over `nodes`.
+    pub fn srun(&self, nodes: &[String], tasks: usize, mpi: &str) -> CommandLine {
+        let per_node = tasks / nodes.len();
+        let command = CommandLine::new([
+            "srun".into(),
+            // The job's own counts, or a site's defaults, may differ from ours.
+            format!("--nodes={}", nodes.len()),
+            format!("--ntasks={tasks}"),
+            format!("--ntasks-per-node={per_node}"),
+            format!("--nodelist={}", hostlist::fold(nodes)),
+            // Not every release inherits this, and a step that asks for more than the job has is refused.
+            format!("--cpus-per-task={}", (self.cpus_per_node / per_node as u32).max(1)),
+            format!("--mpi={mpi}"),
+            // A step with a frozen node outlives its srun and would hold the CPUs.
+            "--overlap".into(),
+            // One bad node must not cost the others their results.
+            "--no-kill".into(),
+            "--kill-on-bad-exit=0".into(),
+            "--wait=0".into(),
+            // sbatch --export=NONE would otherwise strip the modules that the script loaded.
+            "--export=ALL".into(),
+        ]);
+        command.with((per_node as u32 > self.cpus_per_node).then_some("--overcommit"))
+    }
+}
+
+/// Of a list such as `64(x3),32`.
+fn fewest_cpus(list: &str) -> u32 {
+    list.split(',').filter_map(|item| item.split('(').next()?.parse().ok()).min().unwrap_or(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_asks_for_no_more_cpus_than_the_smallest_node_has() {
+        let nodes = hostlist::expand("n[1-4]").unwrap();
+        let allocation = Allocation {
+            nodes: nodes.clone(),
+            lost_nodes: Vec::new(),
+            cpus_per_node: fewest_cpus("64(x3),32"),
+        };
+        let arguments = allocation.srun(&nodes, 4, "pmix").arguments;
+        assert_eq!(
+            arguments[1..6],
+            ["--nodes=4", "--ntasks=4", "--ntasks-per-node=1", "--nodelist=n[1-4]", "--cpus-per-task=32"]
+        );
+    }
+}

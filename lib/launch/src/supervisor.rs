@@ -1,0 +1,95 @@
+//! Runs one step to its end, or ends it. It uses no MPI, so that it outlives any rank.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use cvs_node::child::{Child, CommandLine, Event};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+
+use crate::launcher::first_words;
+use crate::progress::{Progress, Signal};
+
+/// The tasks have the same time-out, and need a moment to save what they were waiting for.
+const GRACE: Duration = Duration::from_secs(8);
+const POLL: Duration = Duration::from_millis(100);
+/// A thousand ranks repeat the same complaint; the log has every line.
+const MOST_ECHOED_LINES: usize = 40;
+
+pub struct Supervisor {
+    timeout: Duration,
+    interrupted: Arc<AtomicBool>,
+}
+
+impl Supervisor {
+    /// From now on Ctrl-C, `scancel` and the time limit's warning end the step, and not this process.
+    pub fn new(timeout: Duration) -> Result<Supervisor> {
+        let interrupted = Arc::new(AtomicBool::new(false));
+        for signal in [SIGHUP, SIGINT, SIGTERM, SIGUSR1] {
+            signal_hook::flag::register(signal, interrupted.clone())?;
+        }
+        Ok(Supervisor { timeout, interrupted })
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
+    }
+
+    /// The error says how the step ended, if not well. Its output goes to `log`.
+    pub fn run(&self, command: &CommandLine, nodes: usize, mut log: File) -> Result<()> {
+        writeln!(log, "$ {}", shell_line(command))?;
+        let mut child = Child::spawn(command)?;
+        let mut progress = Progress::for_a_person();
+        let (mut last_progress, mut nodes_done, mut remarks) = (Instant::now(), 0, Vec::new());
+        while !self.is_interrupted() && last_progress.elapsed() < self.timeout + GRACE {
+            let line = match child.next(POLL) {
+                None => continue,
+                Some(Event::Stdout(line) | Event::Stderr(line)) => line,
+                Some(Event::Ended(status)) => {
+                    let said = first_words(&remarks.join("\n"))
+                        .map(|words| format!(", saying \"{words}\""))
+                        .unwrap_or_default();
+                    ensure!(status.success(), "{} ended with {status}{said}", command.arguments[0]);
+                    return Ok(());
+                }
+            };
+            match Signal::parse(&line) {
+                Some(Signal::At { done, total, label }) => progress.show(done, total, &label),
+                Some(Signal::NodeDone) => {
+                    nodes_done += 1;
+                    progress.show(nodes_done, nodes as u64, "nodes checked");
+                }
+                Some(Signal::Alive) => {}
+                None => {
+                    // A full disk is no reason to stop watching the step.
+                    let _ = writeln!(log, "{line}");
+                    if remarks.len() < MOST_ECHOED_LINES {
+                        progress.remark(&line);
+                        remarks.push(line);
+                    }
+                    continue;
+                }
+            }
+            last_progress = Instant::now();
+        }
+        child.stop();
+        ensure!(!self.is_interrupted(), "the run was interrupted");
+        bail!("the step made no progress for {} s, and was stopped", self.timeout.as_secs())
+    }
+}
+
+/// A command as it could be pasted into a shell.
+pub fn shell_line(command: &CommandLine) -> String {
+    // Quoting a whole `--flag=value` would be right too, but hard to read.
+    let quote = |word: &str| {
+        shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), |quoted| quoted.into_owned())
+    };
+    let word = |word: &String| match word.split_once('=').filter(|(flag, _)| flag.starts_with("--")) {
+        Some((flag, value)) => format!("{}={}", quote(flag), quote(value)),
+        None => quote(word),
+    };
+    command.arguments.iter().map(word).collect::<Vec<_>>().join(" ")
+}

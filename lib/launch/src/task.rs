@@ -1,0 +1,83 @@
+//! Who this process is, as its launcher's environment tells it.
+
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use cvs_model::hostlist;
+
+use crate::flags::timestamp;
+
+/// Slurm gives the batch, extern and interactive steps ids from here up.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn number(name: &str) -> Option<u32> {
+    variable(name)?.parse().ok()
+}
+
+/// This process's command line, for the record.
+pub fn arguments() -> Vec<String> {
+    std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect()
+}
+
+pub fn host_name() -> String {
+    let full = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+    full.split('.').next().filter(|short| !short.is_empty()).unwrap_or("localhost").into()
+}
+
+/// Slurm's name for this node, which is what `--exclude` needs and need not be the host's.
+pub fn node_name() -> String {
+    variable("SLURMD_NODENAME").unwrap_or_else(host_name)
+}
+
+/// The switches above a node, from the top down.
+pub fn switches(node: &str) -> Vec<String> {
+    let address = variable("SLURM_TOPOLOGY_ADDR").unwrap_or_default();
+    let above = address.strip_suffix(node).and_then(|above| above.strip_suffix('.')).unwrap_or_default();
+    above.split('.').filter(|name| !name.is_empty()).map(String::from).collect()
+}
+
+/// The number of ranks that `mpirun` started, if it was the launcher.
+pub fn mpirun_ranks() -> Option<u32> {
+    number("OMPI_COMM_WORLD_SIZE").or(variable("MPI_LOCALNRANKS").and(number("PMI_SIZE")))
+}
+
+/// A step id that no other launch has.
+pub fn fresh_step_id(suite: &str) -> String {
+    let microseconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_micros();
+    format!("{suite}-{}-{microseconds:06}-{}", timestamp(), std::process::id())
+}
+
+/// One task of an `srun`.
+pub struct SrunTask {
+    pub rank: u32,
+    pub tasks: u32,
+    pub nodes: Vec<String>,
+    identity: String,
+}
+
+impl SrunTask {
+    /// `None` in a batch script, in salloc's shell, and under an `mpirun` whose daemons `srun` started.
+    pub fn current() -> Result<Option<SrunTask>> {
+        let step =
+            number("SLURM_STEP_ID").filter(|&step| step < FIRST_SPECIAL_STEP && mpirun_ranks().is_none());
+        let (Some(job), Some(step), Some(list)) =
+            (variable("SLURM_JOB_ID"), step, variable("SLURM_STEP_NODELIST"))
+        else {
+            return Ok(None);
+        };
+        let nodes = hostlist::expand(&list).context("SLURM_STEP_NODELIST")?;
+        let tasks = number("SLURM_STEP_NUM_TASKS").unwrap_or(nodes.len() as u32);
+        // Job ids recur, on another cluster or after a requeue; srun's port tells such steps apart.
+        let identity = format!("{job}.{step}-{}", number("SLURM_SRUN_COMM_PORT").unwrap_or(0));
+        Ok(Some(SrunTask { rank: number("SLURM_PROCID").unwrap_or(0), tasks, nodes, identity }))
+    }
+
+    /// The step id on which all tasks agree without talking.
+    pub fn step_id(&self, suite: &str) -> String {
+        format!("{suite}-{}", self.identity)
+    }
+}

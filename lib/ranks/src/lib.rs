@@ -1,0 +1,175 @@
+//! Ranks over MPI: agreeing, gathering and keeping rounds in step, under a watchdog.
+
+pub mod watchdog;
+
+use std::cell::RefCell;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use cvs_model::terminal::{self, INCOMPLETE};
+use mpi::datatype::PartitionMut;
+use mpi::environment::Universe;
+use mpi::request::{Request, StaticScope};
+use mpi::topology::{Process, SimpleCommunicator};
+use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Root, Source};
+use mpi::{Count, Tag};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use watchdog::Watchdog;
+
+/// Lower tags are free for measurements.
+const HEARTBEAT: Tag = 100;
+const LONGEST_NAP: Duration = Duration::from_millis(5);
+
+pub struct Ranks {
+    world: SimpleCommunicator,
+    watchdog: Watchdog,
+    heartbeats: RefCell<Vec<Request<'static, [u8]>>>,
+    on_heartbeat: fn(),
+    /// Dropping it finalises MPI, which waits for every rank; so after an error, abort.
+    _universe: Universe,
+}
+
+impl Ranks {
+    /// `on_heartbeat` is called every few seconds while a long exchange of this rank makes progress.
+    pub fn join(watchdog: Watchdog, on_heartbeat: fn()) -> Result<Ranks> {
+        let universe = mpi::initialize().context("MPI is already initialised")?;
+        let report_panic = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report_panic(panic);
+            SimpleCommunicator::world().abort(INCOMPLETE.into());
+        }));
+        watchdog.progress();
+        Ok(Ranks {
+            world: universe.world(),
+            watchdog,
+            heartbeats: RefCell::default(),
+            on_heartbeat,
+            _universe: universe,
+        })
+    }
+
+    pub fn rank(&self) -> u32 {
+        self.world.rank() as u32
+    }
+
+    pub fn size(&self) -> u32 {
+        self.world.size() as u32
+    }
+
+    pub fn library() -> Option<String> {
+        let version = mpi::environment::library_version().ok()?;
+        Some(version.split([',', '\n', '\0']).next()?.split_whitespace().collect::<Vec<_>>().join(" "))
+    }
+
+    /// Ends every rank, for an error of which the others know nothing.
+    pub fn abort(&self, node: &str, error: &anyhow::Error) -> ! {
+        self.world.abort(terminal::complain(node, error, INCOMPLETE).into())
+    }
+
+    /// The peer of an exchange. Until the next barrier, a stall is put down to waiting for it.
+    pub fn turn_to(&self, peer: u32) -> Process<'_> {
+        self.watchdog.waits_for(Some(peer));
+        self.world.process_at_rank(peer as i32)
+    }
+
+    /// Notes that data moved. It reads no clock, so it may be called while timing.
+    #[inline]
+    pub fn progress(&self) {
+        self.watchdog.progress();
+        if self.watchdog.take_heartbeat() {
+            self.send_heartbeats();
+        }
+    }
+
+    /// Ranks that wait for the round to end cannot see that it is slow and not stuck, so they are told.
+    #[cold]
+    fn send_heartbeats(&self) {
+        (self.on_heartbeat)();
+        let others = (0..self.world.size()).filter(|&rank| rank != self.world.rank());
+        let send = |rank| {
+            self.world.process_at_rank(rank).immediate_send_with_tag(StaticScope, &[0u8; 0][..], HEARTBEAT)
+        };
+        let unfinished = self.heartbeats.take().into_iter().filter_map(|request| request.test().err());
+        self.heartbeats.replace(unfinished.chain(others.map(send)).collect());
+    }
+
+    /// Waits for all ranks. It sleeps where MPI would spin, so that those still measuring have the CPUs.
+    pub fn barrier(&self) {
+        self.watchdog.waits_for(None);
+        let (mut barrier, started) = (self.world.immediate_barrier(), Instant::now());
+        while let Err(unfinished) = barrier.test() {
+            barrier = unfinished;
+            while let Some((heartbeat, _)) =
+                self.world.any_process().immediate_matched_probe_with_tag(HEARTBEAT)
+            {
+                heartbeat.matched_receive_into(&mut [0u8; 0][..]);
+                self.watchdog.progress();
+            }
+            thread::sleep((started.elapsed() / 10).min(LONGEST_NAP));
+        }
+        self.watchdog.round_ended();
+    }
+
+    /// Every rank's value at rank 0, in order; nothing at the others.
+    pub fn gather<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
+        let (root, bytes) = (self.world.process_at_rank(0), serde_json::to_vec(value)?);
+        let length = Count::try_from(bytes.len())?;
+        self.barrier();
+        if self.rank() != 0 {
+            root.gather_into(&length);
+            root.gather_varcount_into(&bytes[..]);
+            return Ok(Vec::new());
+        }
+        let mut lengths = vec![0; self.size() as usize];
+        root.gather_into_root(&length, &mut lengths[..]);
+        let mut starts = Vec::new();
+        let total = lengths.iter().try_fold(0, |start: Count, length| {
+            starts.push(start);
+            start.checked_add(*length)
+        });
+        let mut all = vec![0u8; total.context("the results are too large to gather")? as usize];
+        root.gather_varcount_into_root(
+            &bytes[..],
+            &mut PartitionMut::new(&mut all[..], &lengths[..], &starts[..]),
+        );
+        let piece = |(&start, &length): (&Count, &Count)| {
+            serde_json::from_slice(&all[start as usize..][..length as usize])
+        };
+        starts
+            .iter()
+            .zip(&lengths)
+            .map(piece)
+            .collect::<Result<_, _>>()
+            .context("gathered results arrived damaged")
+    }
+
+    /// What rank 0 decides, at every rank.
+    pub fn decide<T: Serialize + DeserializeOwned>(&self, decision: impl FnOnce() -> T) -> Result<T> {
+        let root = self.world.process_at_rank(0);
+        let mut bytes = if self.rank() == 0 { serde_json::to_vec(&decision())? } else { Vec::new() };
+        self.barrier();
+        let mut length = bytes.len() as u64;
+        root.broadcast_into(&mut length);
+        bytes.resize(length as usize, 0);
+        root.broadcast_into(&mut bytes[..]);
+        serde_json::from_slice(&bytes).context("rank 0's decision arrived damaged")
+    }
+
+    /// This rank's value if every rank has one, or else the first rank's error, at all of them.
+    pub fn agree<T>(&self, node: &str, own: Result<T>) -> Result<T> {
+        let errors = self.gather(&own.as_ref().err().map(|error| format!("{node}: {error:#}")))?;
+        match self.decide(|| errors.into_iter().flatten().next())? {
+            Some(error) => bail!(error),
+            None => own,
+        }
+    }
+}
+
+impl Drop for Ranks {
+    fn drop(&mut self) {
+        self.heartbeats.take().into_iter().for_each(Request::wait_without_status);
+    }
+}

@@ -1,0 +1,89 @@
+//! MPI waits for ever for a peer that is cut off. This thread, which uses no MPI, ends the rank instead.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cvs_model::terminal::INCOMPLETE;
+
+const POLL: Duration = Duration::from_millis(100);
+const LONGEST_BETWEEN_HEARTBEATS: Duration = Duration::from_secs(10);
+/// The first rank to exit may take the job with it, so each leaves the others time to save their last words.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+const NOBODY: u32 = u32::MAX;
+
+struct Shared {
+    progress: AtomicU64,
+    rounds: AtomicU64,
+    awaited: AtomicU32,
+    heartbeat_due: AtomicBool,
+}
+
+pub struct Watchdog(Arc<Shared>);
+
+impl Watchdog {
+    /// After `timeout` with no progress, calls `on_stall` with the awaited peer, and exits.
+    pub fn start(timeout: Duration, on_stall: impl FnOnce(Option<u32>) + Send + 'static) -> Watchdog {
+        let shared = Arc::new(Shared {
+            progress: 0.into(),
+            rounds: 0.into(),
+            awaited: NOBODY.into(),
+            heartbeat_due: false.into(),
+        });
+        let watched = shared.clone();
+        thread::spawn(move || {
+            watched.wait_for_a_stall(timeout);
+            let awaited = Some(watched.awaited.load(Relaxed)).filter(|&peer| peer != NOBODY);
+            // What stalled may be the file system, so this too may never return.
+            thread::spawn(move || on_stall(awaited));
+            thread::sleep(LAST_WORDS);
+            // SAFETY: _exit touches no memory. Plain exit would run MPI's handlers under the stuck main thread.
+            #[allow(unsafe_code)]
+            unsafe {
+                nix::libc::_exit(INCOMPLETE.into())
+            }
+        });
+        Watchdog(shared)
+    }
+
+    #[inline]
+    pub(crate) fn progress(&self) {
+        self.0.progress.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn round_ended(&self) {
+        self.progress();
+        self.0.rounds.fetch_add(1, Relaxed);
+        self.0.heartbeat_due.store(false, Relaxed);
+    }
+
+    pub(crate) fn waits_for(&self, peer: Option<u32>) {
+        self.0.awaited.store(peer.unwrap_or(NOBODY), Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn take_heartbeat(&self) -> bool {
+        self.0.heartbeat_due.load(Relaxed) && self.0.heartbeat_due.swap(false, Relaxed)
+    }
+}
+
+impl Shared {
+    fn wait_for_a_stall(&self, timeout: Duration) {
+        let between_heartbeats = (timeout / 4).min(LONGEST_BETWEEN_HEARTBEATS);
+        let (mut progress, mut round) = ((0, Instant::now()), (0, Instant::now()));
+        while progress.1.elapsed() < timeout {
+            thread::sleep(POLL);
+            for (last, counter) in [(&mut progress, &self.progress), (&mut round, &self.rounds)] {
+                let count = counter.load(Relaxed);
+                if count != last.0 {
+                    *last = (count, Instant::now());
+                }
+            }
+            if round.1.elapsed() >= between_heartbeats {
+                self.heartbeat_due.store(true, Relaxed);
+                round.1 = Instant::now();
+            }
+        }
+    }
+}
