@@ -15,6 +15,9 @@
 
 # module load openmpi rocm
 
+# A job that was submitted from inside srun inherits this, and would pass for a step.
+unset SLURM_STEP_ID
+
 # $0 is Slurm's copy of this script, so Slurm is asked where the original is. Our directory is found
 # by cvs-report, because other programs are also called cvs.
 script=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o)

@@ -1,4 +1,4 @@
-//! The rounds of each test: every pair once, then the slow ones again.
+//! The rounds of each test: every pair once, the slow ones again, and if any stay slow, a few good ones.
 
 use anyhow::{Context, Result};
 use cvs_judge::schedule::{self, Meeting};
@@ -16,6 +16,14 @@ const MOST_MESSAGES_IN_FLIGHT: u32 = 256;
 const ROUND_TRIPS_IN_A_BATCH: u32 = 64;
 /// A retest takes about as long as the sweep, or this many rounds on a small cluster.
 const LEAST_RETEST_ROUNDS: usize = 32;
+const STALLED: &str = "the watchdog has already given up";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    Sweep,
+    Retest(u8),
+    Control,
+}
 
 pub struct Sweep<'a> {
     ranks: &'a Ranks,
@@ -57,9 +65,10 @@ impl<'a> Sweep<'a> {
         let mut payloads = Payloads::new(plan.seed, rank, bytes as usize, slots as usize);
         let meetings =
             (0..schedule::round_count(size)).map(|round| schedule::sweep_meeting(size, round, rank));
-        self.run_rounds(test, 0, meetings.collect(), &mut payloads)?;
+        self.run_rounds(test, Pass::Sweep, meetings.collect(), &mut payloads)?;
 
-        for attempt in (1..=test.retests()).filter(|_| settings.retest) {
+        let further = (1..=test.retests()).map(Pass::Retest).chain([Pass::Control]);
+        for pass in further.filter(|_| settings.retest) {
             let rounds: Vec<Vec<Meeting>> = self.ranks.decide(|| {
                 let series = Series::new(
                     test,
@@ -67,7 +76,14 @@ impl<'a> Sweep<'a> {
                     &plan.endpoints,
                     (0..).zip(self.gathered.iter().map(Vec::as_slice)),
                 );
-                schedule::retest_rounds(&series.suspects(), LEAST_RETEST_ROUNDS.max(size as usize))
+                match pass {
+                    Pass::Control => series
+                        .controls()
+                        .into_iter()
+                        .map(|(from, to)| vec![Meeting::one_way(from, to)])
+                        .collect(),
+                    _ => schedule::retest_rounds(&series.suspects(), LEAST_RETEST_ROUNDS.max(size as usize)),
+                }
             })?;
             if rounds.is_empty() {
                 break;
@@ -75,7 +91,7 @@ impl<'a> Sweep<'a> {
             let own = rounds
                 .iter()
                 .map(|round| round.iter().copied().find(|meeting| meeting.partner_of(rank).is_some()));
-            self.run_rounds(test, attempt, own.collect(), &mut payloads)?;
+            self.run_rounds(test, pass, own.collect(), &mut payloads)?;
         }
         Ok(())
     }
@@ -84,13 +100,14 @@ impl<'a> Sweep<'a> {
     fn run_rounds(
         &mut self,
         test: Test,
-        attempt: u8,
+        pass: Pass,
         meetings: Vec<Option<Meeting>>,
         payloads: &mut Payloads,
     ) -> Result<()> {
-        let label = match attempt {
-            0 => format!("{} rounds", test.name()),
-            _ => format!("{} rounds of retest {attempt}", test.name()),
+        let label = match pass {
+            Pass::Sweep => format!("{} rounds", test.name()),
+            Pass::Retest(attempt) => format!("{} rounds of retest {attempt}", test.name()),
+            Pass::Control => format!("{} rounds of good pairs, as a control", test.name()),
         };
         let total = meetings.len() as u64;
         for (round, meeting) in (0..).zip(meetings) {
@@ -102,9 +119,9 @@ impl<'a> Sweep<'a> {
                 continue;
             };
             // With an odd count, one rank has its first meeting in the second round.
-            let is_first_use = attempt == 0 && round <= u64::from(self.ranks.size() % 2);
+            let is_first_use = pass == Pass::Sweep && round <= u64::from(self.ranks.size() % 2);
             if let Some(measurement) = self.meet(test, meeting, peer, is_first_use, payloads) {
-                self.save(test, attempt, peer, measurement)?;
+                self.save(test, pass, peer, measurement)?;
             }
         }
         let all = self.ranks.gather(&std::mem::take(&mut self.ungathered))?;
@@ -138,7 +155,7 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    fn save(&mut self, test: Test, attempt: u8, peer: u32, measurement: Measurement) -> Result<()> {
+    fn save(&mut self, test: Test, pass: Pass, peer: u32, measurement: Measurement) -> Result<()> {
         let Measurement { value, cpu_wait, wrong_messages: messages } = measurement;
         let mut writer = self.writer.lock().expect("a panic aborts");
         let writer = writer.as_mut().context(STALLED)?;
@@ -147,11 +164,11 @@ impl<'a> Sweep<'a> {
             writer.append(&record)?;
             self.ungathered.push(record);
         }
-        // Six digits are more than any fabric repeats, and keep the files small.
-        let value = format!("{value:.5e}").parse()?;
+        let value = cvs_model::record::rounded(value);
         let pairs = Pairs {
             test: test.name().into(),
-            attempt,
+            attempt: if let Pass::Retest(attempt) = pass { attempt } else { 0 },
+            control: pass == Pass::Control,
             peers: vec![peer],
             values: vec![value],
             cpu_wait: vec![cpu_wait],
@@ -168,5 +185,3 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 }
-
-const STALLED: &str = "the watchdog has already given up";

@@ -47,17 +47,12 @@ fn ended(exit_code: u8) -> Finished {
 fn run(flags: &Flags) -> Result<Finished> {
     let run_dir = flags.common.run.run_dir();
     let (settings, notes) = settings(flags, &run_dir)?;
-    let is_launch_check = flags.common.run.dry_run && flags.common.step.is_some();
-    let root = flags
-        .root
-        .as_deref()
-        .filter(|_| !is_launch_check)
-        .map(|root| directory("--root", root))
-        .transpose()?;
+    let root = flags.root.as_deref().map(|root| directory("--root", root)).transpose()?;
     let identity = Identity::find(flags, root.as_deref(), &run_dir)?;
     if identity.rank == 0 {
         notes.iter().for_each(|note| remark(&format!("{PROGRAM}: warning: {note}")));
     }
+    let request = request(flags, &settings, root, &identity)?;
     if flags.common.run.dry_run {
         let checks = settings.checks.join(", ");
         let most = flags.timeout.as_secs();
@@ -66,7 +61,6 @@ fn run(flags: &Flags) -> Result<Finished> {
         ));
         return Ok(ended(0));
     }
-    let request = request(flags, &settings, root, &identity.node)?;
     let (step, writer) = begin(&run_dir, &identity, &settings, notes)?;
 
     let ignored = settings.host.dmesg_ignore.clone();
@@ -114,7 +108,12 @@ fn directory(flag: &str, path: &Path) -> Result<PathBuf> {
     Ok(absolute)
 }
 
-fn request(flags: &Flags, settings: &Settings, root: Option<PathBuf>, node: &str) -> Result<Request> {
+fn request(
+    flags: &Flags,
+    settings: &Settings,
+    root: Option<PathBuf>,
+    identity: &Identity,
+) -> Result<Request> {
     let log = |path: &PathBuf| {
         anyhow::Ok(RawLog {
             source: path.display().to_string(),
@@ -123,18 +122,18 @@ fn request(flags: &Flags, settings: &Settings, root: Option<PathBuf>, node: &str
     };
     // The script names a capture for the host, unless Slurm started it; DIR may also be one node's own capture.
     let capture = |evidence: PathBuf| {
-        let candidates = [evidence.join(node), evidence.join(task::host_name()), evidence];
+        let candidates = [evidence.join(&identity.node), evidence.join(task::host_name()), evidence];
         candidates.iter().find(|capture| capture.join("saved").exists()).unwrap_or(&candidates[0]).clone()
+    };
+    // It may be on each node's own disk, and a node that lacks it should still be checked.
+    let is_one_of_many = identity.is_srun_task || flags.common.step.is_some();
+    let evidence = |path: &Path| {
+        if is_one_of_many { Ok(std::path::absolute(path)?) } else { directory("--evidence", path) }
     };
     Ok(Request {
         rocm_path: settings.host.rocm_path.clone().or(task::variable("ROCM_PATH").filter(|_| root.is_none())),
         root: root.unwrap_or("/".into()),
-        evidence: flags
-            .evidence
-            .as_deref()
-            .map(|path| directory("--evidence", path))
-            .transpose()?
-            .map(capture),
+        evidence: flags.evidence.as_deref().map(evidence).transpose()?.map(capture),
         log: flags.dmesg.as_ref().map(log).transpose()?,
         deadline: flags.timeout,
     })

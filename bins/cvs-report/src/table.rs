@@ -133,6 +133,7 @@ impl<'a> Series<'a> {
             status.iter().zip(other.iter()).map(|(a, b)| a.max(b)),
         );
         let sum = (pairs.column("value")? + pairs.column("value_right")?)?;
+        let sum = sum.f64()?.apply_values(cvs_model::record::rounded).into_column();
         pairs.with_column(sum)?.with_column(worse.into_column())?;
         Ok(pairs)
     }

@@ -104,11 +104,16 @@ pub fn join(findings: Vec<Finding>, belong_together: impl Fn(&Finding, &Finding)
         joined.checks.dedup();
     }
     let mut findings: Vec<Finding> = parts.into_values().flatten().collect();
+    sort(&mut findings);
+    findings
+}
+
+/// Faulty nodes first, by name; then what belongs to no one node.
+pub fn sort(findings: &mut [Finding]) {
     findings.sort_by(|a, b| {
         let [first_a, first_b] = [a, b].map(|finding| finding.nodes.first().map_or("", String::as_str));
         (!a.kind.excludes_nodes())
             .cmp(&!b.kind.excludes_nodes())
             .then(hostlist::natural_order(first_a, first_b))
     });
-    findings
 }

@@ -1,5 +1,6 @@
 //! Values measured between endpoints, and the limit that their peers set for them.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use cvs_model::plan::Endpoint;
@@ -22,12 +23,15 @@ impl Better {
         }
     }
 
+    pub fn best_first(self, a: f64, b: f64) -> Ordering {
+        if self == Better::Higher { b.total_cmp(&a) } else { a.total_cmp(&b) }
+    }
+
     /// The value that a `share` of the others beat: 0 gives the best, 0.5 the median.
     pub fn ranked(self, values: &mut [f64], share: f64) -> Option<f64> {
         let index = (values.len().checked_sub(1)? as f64 * share) as usize;
-        let best_first =
-            |a: &f64, b: &f64| if self == Better::Higher { b.total_cmp(a) } else { a.total_cmp(b) };
-        Some(*values.select_nth_unstable_by(index, best_first).1)
+
+        Some(*values.select_nth_unstable_by(index, |a, b| self.best_first(*a, *b)).1)
     }
 }
 

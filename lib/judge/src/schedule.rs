@@ -18,6 +18,10 @@ impl Meeting {
         Meeting { low: a.min(b), high: a.max(b), upward: true, downward: true }
     }
 
+    pub fn one_way(from: u32, to: u32) -> Meeting {
+        Meeting { upward: from < to, downward: to < from, ..Meeting::both_ways(from, to) }
+    }
+
     pub fn partner_of(&self, endpoint: u32) -> Option<u32> {
         [(self.low, self.high), (self.high, self.low)]
             .iter()

@@ -1,8 +1,10 @@
 //! Known deviations that a site accepts, each with a reason that the report shows.
 
+use std::cell::Cell;
+
 use anyhow::Result;
 use cvs_model::config::{ConfigFile, Parse, value};
-use cvs_model::hostlist;
+use cvs_model::hostlist::{self, MAX_HOSTS};
 use serde::{Deserialize, Serialize};
 
 use crate::check::{Check, Status};
@@ -18,7 +20,17 @@ pub struct Waiver {
 
 /// Reads the `waivers` list. `check_name` gives the proper name of a check, or refuses it.
 pub fn load(file: &ConfigFile, check_name: impl Parse<String>) -> Result<Vec<Waiver>> {
-    let hosts = |list: &str| hostlist::expand(list).map_err(|error| format!("{error:#}"));
+    let listed = Cell::new(0);
+    let hosts = |list: &str| {
+        let hosts = hostlist::expand(list).map_err(|error| format!("{error:#}"))?;
+        listed.set(listed.get() + hosts.len());
+        let too_many = || {
+            format!(
+                "the waivers together pass the limit of {MAX_HOSTS} hosts; leave out \"nodes\" to cover all"
+            )
+        };
+        (listed.get() <= MAX_HOSTS).then_some(hosts).ok_or_else(too_many)
+    };
     let mut waivers = Vec::new();
     for mut section in file.top().sections("waivers")? {
         let waiver = Waiver {
@@ -28,7 +40,7 @@ pub fn load(file: &ConfigFile, check_name: impl Parse<String>) -> Result<Vec<Wai
             reason: section.require("reason", value::text)?,
         };
         // A misspelt "nodes" or "device" would widen the waiver to everything.
-        section.refuse_other_keys()?;
+        section.finish_strictly()?;
         waivers.push(waiver);
     }
     Ok(waivers)

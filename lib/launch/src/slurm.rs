@@ -17,7 +17,20 @@ pub struct Allocation {
     pub lost_nodes: Vec<String>,
     /// On the node that has the fewest.
     cpus_per_node: u32,
+    gpus_per_node: u32,
 }
+
+/// Ways of asking for GPUs that srun would inherit from the job, and that clash with ours or hide GPUs.
+const GPU_REQUESTS: [&str; 8] = [
+    "SLURM_GPUS",
+    "SLURM_GPUS_PER_NODE",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_GPUS_PER_SOCKET",
+    "SLURM_GPU_BIND",
+    "SLURM_NTASKS_PER_GPU",
+    "SLURM_NTASKS_PER_TRES",
+    "SLURM_TRES_PER_TASK",
+];
 
 impl Allocation {
     /// `None` outside a job.
@@ -25,7 +38,7 @@ impl Allocation {
         let Some(job) = variable("SLURM_JOB_ID") else { return Ok(None) };
         if SrunTask::current()?.is_some() {
             bail!(
-                "this is a task of srun, where a nested step would get the wrong nodes. Run cvs from the batch script or salloc's shell"
+                "this is a task of srun, where a nested step would get the wrong nodes. Run cvs from a batch script or salloc's shell (in a job that was submitted from inside srun, first unset SLURM_STEP_ID)"
             );
         }
         // SLURM_JOB_NODELIST still lists a node that has gone down.
@@ -48,7 +61,9 @@ impl Allocation {
         let present = std::collections::HashSet::<&String>::from_iter(&nodes);
         lost_nodes.retain(|node| !present.contains(node));
         let cpus_per_node = fewest_cpus(&variable("SLURM_JOB_CPUS_PER_NODE").unwrap_or_default());
-        Ok(Some(Allocation { nodes, lost_nodes, cpus_per_node }))
+        let details =
+            child::output(&CommandLine::new(["scontrol", "--details", "show", "job", &job]), QUERY_DEADLINE)?;
+        Ok(Some(Allocation { nodes, lost_nodes, cpus_per_node, gpus_per_node: fewest_gpus(&details.stdout) }))
     }
 
     /// An `srun` of `tasks` tasks, spread evenly over `nodes`.
@@ -73,13 +88,30 @@ impl Allocation {
             // sbatch --export=NONE would otherwise strip the modules that the script loaded.
             "--export=ALL".into(),
         ]);
-        command.with((per_node as u32 > self.cpus_per_node).then_some("--overcommit"))
+        let command = command.with((per_node as u32 > self.cpus_per_node).then_some("--overcommit"));
+        if self.gpus_per_node == 0 {
+            return command;
+        }
+        // A step gets none of the GPUs that --exclusive gave the job, unless it asks.
+        let unset = GPU_REQUESTS.into_iter().filter(|name| variable(name).is_some()).collect();
+        CommandLine { unset, ..command }.with([format!("--gres=gpu:{}", self.gpus_per_node)])
     }
 }
 
 /// Of a list such as `64(x3),32`.
 fn fewest_cpus(list: &str) -> u32 {
     list.split(',').filter_map(|item| item.split('(').next()?.parse().ok()).min().unwrap_or(1)
+}
+
+/// Of lines such as `Nodes=n[1-2] CPU_IDs=0-15 Mem=0 GRES=gpu:mi300x:8(IDX:0-7),nic:8`.
+fn fewest_gpus(job_details: &str) -> u32 {
+    let gpus = |line: &str| {
+        let resources = line.split_once(" GRES=").map_or("", |(_, resources)| resources).split(',');
+        let counts = resources
+            .filter_map(|resource| resource.strip_prefix("gpu:")?.split('(').next()?.rsplit(':').next());
+        counts.filter_map(|count| count.trim().parse::<u32>().ok()).sum()
+    };
+    job_details.lines().filter(|line| line.trim_start().starts_with("Nodes=")).map(gpus).min().unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -93,11 +125,20 @@ mod tests {
             nodes: nodes.clone(),
             lost_nodes: Vec::new(),
             cpus_per_node: fewest_cpus("64(x3),32"),
+            gpus_per_node: 0,
         };
         let arguments = allocation.srun(&nodes, 4, "pmix").arguments;
         assert_eq!(
             arguments[1..6],
             ["--nodes=4", "--ntasks=4", "--ntasks-per-node=1", "--nodelist=n[1-4]", "--cpus-per-task=32"]
         );
+    }
+
+    #[test]
+    fn gpus_are_counted_on_the_node_that_has_the_fewest() {
+        let line = |gres| format!("   JOB_GRES=gpu:99\n     Nodes=n[1-2] CPU_IDs=0-15 Mem=0 GRES={gres}\n");
+        assert_eq!(fewest_gpus(&line("gpu:mi300x:8(IDX:0-7),nic:4")), 8);
+        assert_eq!(fewest_gpus(&(line("gpu:a:2(IDX:0,2),gpu:b:1(IDX:1)") + &line("gpu:8(IDX:0-7)"))), 3);
+        assert_eq!(fewest_gpus(&(line("") + &line("gpu:8(IDX:0-7)"))), 0);
     }
 }

@@ -91,5 +91,6 @@ pub fn shell_line(command: &CommandLine) -> String {
         Some((flag, value)) => format!("{}={}", quote(flag), quote(value)),
         None => quote(word),
     };
-    command.arguments.iter().map(word).collect::<Vec<_>>().join(" ")
+    let unset = command.unset.iter().map(|variable| format!("env -u {variable}"));
+    unset.chain(command.arguments.iter().map(word)).collect::<Vec<_>>().join(" ")
 }

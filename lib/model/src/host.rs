@@ -173,7 +173,7 @@ impl Port {
 pub struct Gid {
     pub index: u32,
     pub address: std::net::Ipv6Addr,
-    /// `RoCE v2` or `IB/RoCE v1`.
+    /// `RoCE v2` or `IB/RoCE v1`; `None` on InfiniBand.
     pub kind: Option<String>,
 }
 

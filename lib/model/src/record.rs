@@ -40,6 +40,9 @@ pub struct Pairs {
     pub test: String,
     /// 0 for the sweep, then 1, 2... for the retests.
     pub attempt: u8,
+    /// A pair that passed was measured again, to see whether good values repeat.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub control: bool,
     pub peers: Vec<u32>,
     pub values: Vec<f64>,
     /// The share of each measurement for which one of the two ranks waited for a CPU.
@@ -52,4 +55,9 @@ pub struct WrongData {
     pub test: String,
     pub peer: u32,
     pub messages: usize,
+}
+
+/// A measurement to six digits, which is more than any fabric repeats and keeps the files small.
+pub fn rounded(value: f64) -> f64 {
+    format!("{value:.5e}").parse().unwrap_or(value)
 }

@@ -20,6 +20,8 @@ const LINGER: Duration = Duration::from_millis(500);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CommandLine {
     pub arguments: Vec<String>,
+    /// Variables of ours that the child must not inherit.
+    pub unset: Vec<&'static str>,
 }
 
 impl CommandLine {
@@ -48,7 +50,11 @@ pub struct Child {
 impl Child {
     pub fn spawn(command: &CommandLine) -> Result<Child> {
         let (program, arguments) = command.arguments.split_first().context("the command is empty")?;
-        let mut child = Command::new(program)
+        let mut builder = Command::new(program);
+        for variable in &command.unset {
+            builder.env_remove(variable);
+        }
+        let mut child = builder
             .args(arguments)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())

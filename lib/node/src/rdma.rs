@@ -85,11 +85,8 @@ fn gids(tree: &Tree, port: &str, is_roce: bool) -> Reading<Vec<Gid>> {
     for index in tree.numbered(&format!("{port}/gids"))?.into_iter().filter(|&index| is_roce || index == 0) {
         let address: Ipv6Addr = tree.parsed(&format!("{port}/gids/{index}"), |text| text.parse().ok())?;
         if !address.is_unspecified() && address.segments() != [0xfe80, 0, 0, 0, 0, 0, 0, 0] {
-            gids.push(Gid {
-                index,
-                address,
-                kind: tree.line(&format!("{port}/gid_attrs/types/{index}")).ok(),
-            });
+            let kind = is_roce.then(|| tree.line(&format!("{port}/gid_attrs/types/{index}"))).transpose()?;
+            gids.push(Gid { index, address, kind });
         }
     }
     Ok(gids)

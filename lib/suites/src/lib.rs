@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{Check, Status};
+use cvs_judge::finding;
 use cvs_model::config::ConfigFile;
 use cvs_model::rundir::{RankFile, Run, Step};
 
@@ -48,6 +49,8 @@ pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
         assessment.damage.extend(run.damage.iter().cloned());
         assessment.checks.extend(vanished_steps(run));
     }
+    finding::sort(&mut assessment.findings);
+    finding::sort(&mut assessment.warnings);
     let plans = steps.iter().filter_map(|step| step.plan.as_ref());
     assessment.notes.extend(plans.flat_map(|plan| &plan.notes).chain(&overrides.notes).cloned());
     let mut seen = BTreeSet::new();

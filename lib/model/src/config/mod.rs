@@ -163,8 +163,11 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// Like `finish`, for where ignoring a key would loosen a check.
-    pub fn refuse_other_keys(self) -> Result<()> {
+    /// Like `finish`, for where ignoring a misspelt or empty key would loosen a check.
+    pub fn finish_strictly(self) -> Result<()> {
+        if let Some(empty) = self.entries.iter().find(|entry| entry.value == Value::Scalar(String::new())) {
+            return Err(self.error(empty, "is empty; give it a value, or remove the key"));
+        }
         let Some(entry) = self.other_entries().next() else { return Ok(()) };
         let hint = suggestion(&entry.key, self.known.iter().copied());
         Err(self.error(entry, &format!("is not one of {}{hint}", self.known.join(", "))))

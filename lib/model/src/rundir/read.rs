@@ -99,6 +99,7 @@ fn read_step(directory: &Path, run_id: &str, damage: &mut Vec<String>) -> Result
 }
 
 fn read_records(path: &Path, expected: &Start, records: &mut Vec<Record>) -> Result<()> {
+    ensure!(path.is_file(), "is not a file");
     let bytes = fs::read(path).context("cannot be read")?;
     let mut lines =
         bytes.split(|&byte| byte == b'\n').zip(1..).filter(|(line, _)| !line.trim_ascii().is_empty());

@@ -141,8 +141,11 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
             }
         }
         assessment.warnings.extend(outcome.inconclusive.clone().filter(|warning| retrial(warning).is_none()));
-        if !outcome.had_a_yardstick && outcome.matrix.endpoints.len() == 2 {
-            assessment.notes.push("One pair has no peers, so its speed was not judged: add a node, or set min_bandwidth and max_latency.".into());
+        if !outcome.had_a_yardstick && !outcome.matrix.cells.is_empty() {
+            assessment.notes.push(format!(
+                "The {} was measured, but it takes three nodes or a configured limit to judge it.",
+                outcome.matrix.metric
+            ));
         }
     }
     let faults = assessment.findings.iter().map(|finding| (finding, status_of_nodes(finding.kind)));

@@ -1,7 +1,7 @@
 //! One test's values in one step, held against their limits. Rank 0 picks its retests with this, and the
 //! report its verdicts, so the two cannot disagree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_judge::check::Status;
 use cvs_judge::pairwise::{self, Better, Cell, Limit, Matrix};
@@ -14,8 +14,6 @@ use super::{SUITE, Settings, Test};
 
 /// Below this share of the median a link is slow. A healthy one repeats within a few per cent.
 const LEAST_BANDWIDTH: f64 = 0.9;
-/// Within a node, where the cores' placement decides the speed.
-const LEAST_LOCAL_BANDWIDTH: f64 = 0.5;
 /// Latency must be this many times the median, and this many microseconds above it.
 const MOST_LATENCY: (f64, f64) = (2.0, 1.0);
 /// One MPI process reaches more than this share of its port's rate, and TCP on a fast port does not.
@@ -25,6 +23,10 @@ const LINE_RATE_MESSAGE_BYTES: u64 = 1 << 20;
 const STARVED: f32 = 0.1;
 /// A transfer that lasts longer outlasts the scheduler's time slices.
 const BRIEF_SECONDS: f64 = 0.1;
+/// Measurements of good pairs, for each class that has a suspect.
+const CONTROLS: usize = 4;
+/// However much the controls scatter, they widen a bound by no more than this share.
+const MOST_SCATTER_ALLOWANCE: f64 = 0.2;
 
 #[derive(Clone, Copy, Default)]
 struct Link {
@@ -57,6 +59,7 @@ pub struct Series<'a> {
     /// By sender, then receiver.
     links: Vec<Link>,
     bounds: BTreeMap<Class, Bounds>,
+    controls: BTreeMap<Class, Vec<f64>>,
 }
 
 impl<'a> Series<'a> {
@@ -68,18 +71,34 @@ impl<'a> Series<'a> {
         records: impl IntoIterator<Item = (u32, &'r [Record])>,
     ) -> Series<'a> {
         let links = vec![Link::default(); endpoints.len().pow(2)];
-        let mut series = Series { test, settings, endpoints, links, bounds: BTreeMap::new() };
+        let mut series =
+            Series { test, settings, endpoints, links, bounds: BTreeMap::new(), controls: BTreeMap::new() };
         for (rank, records) in records {
             records.iter().for_each(|record| series.add(rank, record));
         }
         let mut sweeps: BTreeMap<Class, Vec<(u32, u32, f64)>> = BTreeMap::new();
         for (from, to) in series.directions() {
             let values = sweeps.entry(series.class(from, to)).or_default();
-            values.extend(series.link(from, to).sweep.map(|value| (from, to, value)));
+            values.extend(series.yardstick(from, to).map(|value| (from, to, value)));
         }
         series.bounds =
             sweeps.iter().map(|(&class, values)| (class, series.bounds_of(class, values))).collect();
         series
+            .controls
+            .values_mut()
+            .for_each(|values| values.sort_by(|a, b| test.better().best_first(*b, *a)));
+        series
+    }
+
+    /// What a direction's sweep contributes to the reference. When both run at once and share a bottleneck,
+    /// one ends early and reads up to twice the rate that the pair kept up, so the slower counts for both.
+    fn yardstick(&self, from: u32, to: u32) -> Option<f64> {
+        let (own, back) = (self.link(from, to).sweep?, self.link(to, from).sweep);
+        Some(back.filter(|_| self.is_simultaneous()).map_or(own, |back| own.min(back)))
+    }
+
+    fn is_simultaneous(&self) -> bool {
+        self.test == Test::Bandwidth && !self.settings.unidirectional
     }
 
     fn add(&mut self, rank: u32, record: &Record) {
@@ -93,6 +112,10 @@ impl<'a> Series<'a> {
                     let Some(index) = index(peer).filter(|_| value.is_finite() && value > 0.0) else {
                         continue;
                     };
+                    if pairs.control {
+                        self.controls.entry(self.class(peer, rank)).or_default().push(value);
+                        continue;
+                    }
                     let link = &mut self.links[index];
                     let sweep = if pairs.attempt == 0 { Some(value) } else { link.sweep };
                     *link = Link { sweep, latest: Some(value), attempt: pairs.attempt, cpu_wait, ..*link };
@@ -140,20 +163,28 @@ impl<'a> Series<'a> {
         }
     }
 
+    /// The worst value that is still close to `reference`.
+    fn near(&self, reference: f64) -> f64 {
+        match self.test.better() {
+            Better::Higher => reference * LEAST_BANDWIDTH,
+            Better::Lower => (reference * MOST_LATENCY.0).max(reference + MOST_LATENCY.1),
+        }
+    }
+
     fn bounds_of(&self, class: Class, values: &[(u32, u32, f64)]) -> Bounds {
         let better = self.test.better();
-        let share = if class == Class::SameNode { LEAST_LOCAL_BANDWIDTH } else { LEAST_BANDWIDTH };
-        let near = |median: f64| match better {
-            Better::Higher => median * share,
-            Better::Lower => (median * MOST_LATENCY.0).max(median + MOST_LATENCY.1),
-        };
+        let near = |median| self.near(median);
         let median = pairwise::healthy_median(values, better, near);
         let best = better.ranked(&mut Vec::from_iter(values.iter().map(|value| value.2)), 0.0);
         let of_peers = match (self.tolerance(), better) {
             (Some(factor), _) => {
                 best.map(|best| (best * factor, format!("{factor} x the best, {}", figure(best))))
             }
-            (None, Better::Higher) => median.map(|median| (near(median), format!("{share} x the median"))),
+            // Healthy ranks of one node differ severalfold, by which cores and caches they share.
+            (None, _) if class == Class::SameNode => None,
+            (None, Better::Higher) => {
+                median.map(|median| (near(median), format!("{LEAST_BANDWIDTH} x the median")))
+            }
             (None, Better::Lower) => median.map(|median| {
                 (near(median), format!("{} x the median, and {} us above it", MOST_LATENCY.0, MOST_LATENCY.1))
             }),
@@ -198,6 +229,22 @@ impl<'a> Series<'a> {
         self.directions().filter(is_suspect).collect()
     }
 
+    /// Directions that passed the sweep, to be measured again beside suspects that their retests did not clear.
+    pub fn controls(&self) -> Vec<(u32, u32)> {
+        let suspects =
+            BTreeSet::from_iter(self.suspects().into_iter().filter(|_| self.tolerance().is_none()));
+        let mut controls = Vec::new();
+        for class in BTreeSet::from_iter(suspects.iter().map(|&(from, to)| self.class(from, to))) {
+            let passed =
+                |(from, to)| self.link(from, to).attempt == 0 && self.status(from, to, true) == Status::Pass;
+            let good =
+                self.directions().filter(|&(from, to)| self.class(from, to) == class && passed((from, to)));
+            let good = Vec::from_iter(good);
+            controls.extend(good.iter().step_by((good.len() / CONTROLS).max(1)).cycle().take(CONTROLS));
+        }
+        controls
+    }
+
     fn status(&self, from: u32, to: u32, finished: bool) -> Status {
         let link = self.link(from, to);
         match link.latest.map(|value| (value, self.meets(from, to, value))) {
@@ -205,26 +252,35 @@ impl<'a> Series<'a> {
             None => Status::Unknown,
             Some((_, (true, true))) => Status::Pass,
             Some(_) if self.settings.retest && link.attempt == 0 && !finished => Status::Unknown,
-            Some((value, (true, false)))
-                if link.cpu_wait > STARVED && self.may_time_the_scheduler(from, to, value) =>
-            {
-                Status::Warn
-            }
+            Some((value, (true, false))) if self.may_be_noise(from, to, value) => Status::Warn,
             Some(_) => Status::Fail,
         }
     }
 
-    fn may_time_the_scheduler(&self, from: u32, to: u32, value: f64) -> bool {
+    /// Whether a value that falls short of its peers' says too little to blame anyone.
+    fn may_be_noise(&self, from: u32, to: u32, value: f64) -> bool {
         let seconds = self.settings.bsize as f64 * f64::from(self.settings.biters) / (value * 1e6);
-        self.tolerance().is_none()
-            && (self.test == Test::Latency
-                || self.class(from, to) == Class::SameNode
-                || seconds < BRIEF_SECONDS)
+        let is_brief = self.test == Test::Latency || seconds < BRIEF_SECONDS;
+        let timed_the_scheduler = is_brief && self.link(from, to).cpu_wait > STARVED;
+        let lenient = self.bound_of_controls(self.class(from, to));
+        let good_pairs_are_no_better = lenient.is_some_and(|bound| self.test.better().meets(value, bound));
+        self.tolerance().is_none() && (timed_the_scheduler || good_pairs_are_no_better)
     }
 
-    /// Whether a slow pair could have shown: it takes a third endpoint, or a fixed limit.
+    /// The bound that the controls set: near their second worst, so that one hiccup of a good pair excuses
+    /// nobody, and wider by twice their scatter.
+    fn bound_of_controls(&self, class: Class) -> Option<f64> {
+        let [_, poor, _, good, ..] = self.controls.get(&class)?[..] else { return None };
+        let widest = poor * MOST_SCATTER_ALLOWANCE;
+        Some(self.near(poor) + (2.0 * (poor - good)).clamp(-widest, widest))
+    }
+
+    /// Whether a slow pair could have shown: it takes a third node, or a limit.
     pub(super) fn has_a_yardstick(&self) -> bool {
-        self.endpoints.len() > 2 || self.bounds.values().any(|bounds| bounds.fixed.is_some())
+        let nodes = BTreeSet::from_iter(self.endpoints.iter().map(|endpoint| &endpoint.node)).len();
+        nodes > 2
+            || (self.tolerance().is_some() && self.endpoints.len() > 2)
+            || self.bounds.values().any(|bounds| bounds.fixed.is_some())
     }
 
     /// `finished` says whether a rank got to the end, and so had its retests.
@@ -261,7 +317,7 @@ impl<'a> Series<'a> {
             better: self.test.better(),
             size_bytes,
             variant,
-            simultaneous: self.test == Test::Bandwidth && !unidirectional,
+            simultaneous: self.is_simultaneous(),
             method,
             endpoints: self.endpoints.to_vec(),
             cells: self.directions().map(cell).collect(),
@@ -280,6 +336,6 @@ impl<'a> Series<'a> {
             Class::Switches(count) => format!("across {count} switches"),
         };
         let (bound, source) = strictest.cloned().unzip();
-        Limit { class, median: bounds.median, bound, source: source.unwrap_or("nothing was measured".into()) }
+        Limit { class, median: bounds.median, bound, source: source.unwrap_or("none applies".into()) }
     }
 }

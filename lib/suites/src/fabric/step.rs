@@ -62,6 +62,14 @@ fn incomplete_nodes<'a>(
     let unused = step.launch.nodes.iter().filter(|node| !with_a_rank.contains(node));
     let mut reasons: BTreeMap<&str, String> =
         unused.map(|node| (node.as_str(), "no rank ran on it".into())).collect();
+    // A file that no rank of the plan wrote casts doubt on its node's others.
+    for stray in
+        step.files.iter().filter(|file| files.get(&file.rank).is_none_or(|own| own.node != file.node))
+    {
+        let reason = crate::why_incomplete(step, &[stray])
+            .unwrap_or(format!("the plan has no rank {} on it", stray.rank));
+        reasons.insert(&stray.node, reason);
+    }
     for (rank, endpoint) in (0..).zip(endpoints) {
         let file = files.get(&rank).copied();
         let stall = file.into_iter().flat_map(|file| &file.records).find_map(|record| match record {
@@ -129,10 +137,11 @@ fn inconclusive(matrix: &Matrix) -> Option<Finding> {
         nodes: nodes.into_iter().collect(),
         device: None,
         summary: format!(
-            "{} stayed slow while the ranks waited for a CPU, which says little of the fabric",
+            "{} stayed slow, but the ranks waited for a CPU or good pairs did no better when measured again",
             counted(cells.len(), "direction")
         ),
-        advice: "Run again on idle nodes, with --exclusive.".into(),
+        advice: "Run again on idle nodes (--exclusive) and a quiet fabric, with more or larger messages."
+            .into(),
         checks: vec![format!("{SUITE}/{}", matrix.test)],
     })
 }

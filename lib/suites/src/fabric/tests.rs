@@ -22,6 +22,7 @@ fn step_with(
             Record::Pairs(Pairs {
                 test: test.name().into(),
                 attempt,
+                control: false,
                 peers: vec![from],
                 values: vec![value],
                 cpu_wait: vec![0.0],
@@ -175,6 +176,42 @@ fn latency_on_a_starved_cpu_is_a_warning_but_slow_bandwidth_still_fails() {
     let latency = starved(step_with(Test::Latency, Default::default(), nodes(4), n1_reads(&[900.0; 5])));
     assert_eq!((latency.verdict(), latency.warnings.len()), (Verdict::Pass, 1));
     assert_eq!(starved(bandwidth(4, n1_reads(&[50.0; 3]))).exclude(), "n1");
+}
+
+#[test]
+fn a_direction_that_ends_early_does_not_make_the_other_slow() {
+    let step = bandwidth(3, |from, to| vec![if from < to { 200.0 } else { 100.0 }; 3]);
+    assert_eq!(statuses(&judged(&[&step])), ["pass"; 3]);
+}
+
+#[test]
+fn a_slow_node_is_inconclusive_only_if_good_pairs_repeatedly_do_no_better() {
+    let with_controls = |values: [f64; 4]| {
+        let mut step = bandwidth(4, n1_reads(&[80.0; 3]));
+        let pairs = Pairs {
+            test: "bw".into(),
+            attempt: 0,
+            control: true,
+            peers: vec![2; 4],
+            values: values.into(),
+            cpu_wait: vec![0.0; 4],
+        };
+        step.files[0].records.push(Record::Pairs(pairs));
+        let assessment = judged(&[&step]);
+        (assessment.exclude(), assessment.warnings.len())
+    };
+    assert_eq!(with_controls([100.0, 60.0, 99.0, 101.0]), ("n1".into(), 0));
+    assert_eq!(with_controls([100.0, 95.0, 110.0, 120.0]), (String::new(), 1));
+    assert_eq!(with_controls([100.0, 78.0, 85.0, 101.0]), (String::new(), 1));
+}
+
+#[test]
+fn ranks_of_one_node_are_not_held_to_each_other() {
+    let ranks = Vec::from_iter(
+        (0..4).map(|rank| Endpoint { device: Some(format!("rank{rank}")), ..Endpoint::of_node("n0") }),
+    );
+    let assessment = judged(&[&step_with(Test::Bandwidth, Default::default(), ranks, n1_reads(&[20.0]))]);
+    assert_eq!((statuses(&assessment), assessment.notes.len()), (vec!["pass"], 1));
 }
 
 #[test]

@@ -1,1 +1,77 @@
+//! Preloaded into a rank of Open MPI, this stands in for a faulty NIC. `FAULTY_MPI` names the fault:
+//! `corrupt` flips one bit of one message, and `delay` holds back every blocking send.
 
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Open MPI's handles are pointers.
+type Handle = *mut c_void;
+
+/// The tag of `cvs-fabric`'s payloads.
+const DATA: c_int = 1;
+/// Late enough to be a timed message, and not the last of its window.
+const CORRUPTED_MESSAGE: usize = 21;
+
+static SENT: AtomicUsize = AtomicUsize::new(0);
+
+unsafe extern "C" {
+    fn PMPI_Send(data: *const u8, count: c_int, kind: Handle, to: c_int, tag: c_int, comm: Handle) -> c_int;
+    fn PMPI_Isend(
+        data: *const u8,
+        count: c_int,
+        kind: Handle,
+        to: c_int,
+        tag: c_int,
+        comm: Handle,
+        request: Handle,
+    ) -> c_int;
+}
+
+fn has_fault(name: &str) -> bool {
+    std::env::var("FAULTY_MPI").is_ok_and(|fault| fault == name)
+}
+
+unsafe fn as_sent(data: *const u8, count: c_int, tag: c_int) -> *const u8 {
+    if tag != DATA
+        || count == 0
+        || !has_fault("corrupt")
+        || SENT.fetch_add(1, Ordering::Relaxed) != CORRUPTED_MESSAGE
+    {
+        return data;
+    }
+    let copy = unsafe { std::slice::from_raw_parts(data, count as usize) }.to_vec().leak();
+    copy[copy.len() / 2] ^= 0x10;
+    copy.as_ptr()
+}
+
+/// # Safety
+/// As for MPI's own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MPI_Send(
+    data: *const u8,
+    count: c_int,
+    kind: Handle,
+    to: c_int,
+    tag: c_int,
+    comm: Handle,
+) -> c_int {
+    if has_fault("delay") {
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    }
+    unsafe { PMPI_Send(as_sent(data, count, tag), count, kind, to, tag, comm) }
+}
+
+/// # Safety
+/// As for MPI's own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MPI_Isend(
+    data: *const u8,
+    count: c_int,
+    kind: Handle,
+    to: c_int,
+    tag: c_int,
+    comm: Handle,
+    request: Handle,
+) -> c_int {
+    unsafe { PMPI_Isend(as_sent(data, count, tag), count, kind, to, tag, comm, request) }
+}

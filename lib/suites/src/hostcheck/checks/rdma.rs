@@ -88,12 +88,14 @@ fn state_of(node: &Node, nic: &Nic, port: &Port) -> Judged<Outcome> {
     let physical = port.physical_state.as_deref().unwrap_or("unknown");
     let is_all_down = !ports(nic).iter().any(Port::is_active);
     let judged = match (state.as_str(), physical) {
-        ("ACTIVE", "LinkUp" | "unknown") => pass("ACTIVE"),
+        ("ACTIVE", "Polling" | "Disabled" | "LinkErrorRecovery") => {
+            fail(format!("the port is ACTIVE, but its link is {physical}"))
+        }
+        ("ACTIVE", _) => pass("ACTIVE"),
         ("INIT" | "ARMED", "LinkUp") => {
             fail(format!("the port is {state}: it has a link, but no subnet manager has set it up"))
                 .advice("Check that a subnet manager runs and reaches this port.")
         }
-        ("ACTIVE", _) => fail(format!("the port is ACTIVE, but its link is {physical}")),
         _ if node.role(nic) == Role::BackEnd && is_all_down => {
             fail(format!("the port is {state} ({physical})"))
         }

@@ -1,0 +1,13 @@
+//! The built binaries, as users run them: alone, under MPI, on a real Slurm cluster, and in a browser.
+
+mod bad_input;
+mod fabric_local;
+mod host_checks;
+mod host_corpus;
+mod host_live;
+mod host_peers;
+mod page;
+mod pitfalls;
+mod report;
+mod slurm;
+mod support;
