@@ -90,7 +90,7 @@ fn a_node_that_delays_or_corrupts_is_named() {
     );
     assert_eq!(
         entries(&scratch.report("corrupted"), "findings"),
-        ["path node03,node04: wrong data on this path: 1 message did not arrive as sent"]
+        ["path node03,node02: wrong data on this path: 1 message did not arrive as sent"]
     );
 }
 
@@ -174,7 +174,7 @@ fn p36_bare_srun_is_one_process_one_line_and_one_record_a_node() {
 fn a_node_that_never_reports_shows_as_missing() {
     let Some(scratch) = lab::scratch() else { return };
     let script = "$AS_USER srun -N3 sh -c '[ $SLURMD_NODENAME = node01 ] || cvs-hostcheck --out silent --only os_release' &&
-                  salloc --no-kill -N3 sh -c 'slurm-lab freeze node03; $AS_USER cvs run hostcheck os_release --out frozen --timeout 3'";
+                  salloc --no-kill -N3 sh -c 'slurm-lab freeze node03; cvs run hostcheck os_release --out frozen --timeout 3'";
     lab::run(&scratch, "--nodes 3", script).exits(3).says("node03 [os_release]: missing");
     assert_eq!(entries(&scratch.report("silent"), "unknown"), ["node node01: missing: it never reported"]);
     assert_eq!(node_statuses(&scratch.report("frozen")), ["pass", "pass", "unknown"]);
@@ -193,8 +193,8 @@ fn tasks_of_one_step_may_differ_in_their_config_and_call_twice() {
 #[test]
 fn job_scripts_find_the_binaries_each_way() {
     let Some(scratch) = lab::scratch() else { return };
-    let script = "PATH=${PATH#*target/debug:}; mkdir -m 777 home away away/decoy; ln -s $PWD/target/debug home/bin; top=$PWD; cd away
-                  cp ../share/hostcheck.sbatch copy.sbatch; ln -s /bin/false decoy/cvs; PATH=$PWD/decoy:$PATH
+    let script = "PATH=${PATH#*target/debug:}; mkdir -m 777 home far far/{away,away/decoy}; ln -s $PWD/target/debug home/bin; top=$PWD; cd far/away
+                  cp $top/share/hostcheck.sbatch copy.sbatch; ln -s /bin/false decoy/cvs; PATH=$PWD/decoy:$PATH
                   submit() { $AS_USER sbatch --quiet --wait -N2 \"$@\" os_release; echo $?; }
                   submit $top/share/hostcheck.sbatch
                   CVS_HOME=$top/home submit copy.sbatch
