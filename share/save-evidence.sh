@@ -3,7 +3,7 @@
 # bridges, the kernel log and the serial number. It writes DIR/NODE, and changes nothing else.
 # Every user who can reach DIR can then read the kernel log.
 #
-#   save-evidence.sh DIR [NODE]     as root, on each node, after each boot; NODE defaults to the host's name
+#   save-evidence.sh DIR [NODE]     as root, on each node, shortly before a run; NODE defaults to the host's name
 set -eu
 [ $# -ge 1 ] || { echo "usage: $0 DIR [NODE]" >&2; exit 2; }
 [ "$(id -u)" = 0 ] || { echo "$0: only root can read these facts" >&2; exit 2; }

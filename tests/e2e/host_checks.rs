@@ -1,6 +1,6 @@
 //! Every host check on the synthetic node, with good, bad and missing evidence.
 
-use crate::support::tree::{KFD, Part, Tree, config_space, gpu, pci, port};
+use crate::support::tree::{KFD, Part, Tree, address, config_space, gpu, pci, port};
 use crate::support::{Scratch, checkout, entries, places};
 
 /// Runs one check on a healthy node that `change` has altered. `settings` is the inside of the `host` section.
@@ -230,7 +230,7 @@ fn pci_accelarators() {
     };
     case(check, eight, with_console_and_virtual_function, "pass: 8 x MI300X");
     case(check, eight, |tree| tree.remove_gpu(5), "fail: expected 8 GPUs, found 7");
-    case(check, "", |tree| tree.remove_gpu(5), "warn: board of 8");
+    case(check, "", |tree| tree.remove_gpu(5), "fail: board of 8");
     case(check, eight, |tree| tree.remove(&gpu(1, "driver")), "fail: GPU 0000:25:00.0");
     case(check, eight, |tree| tree.remove(&format!("{KFD}/3")), "fail: GPU 0000:25:00.0");
     case(check, eight, |tree| tree.spoil(&gpu(1, "vendor")), "unknown");
@@ -246,6 +246,13 @@ fn pci_speed_width() {
         }
     };
     case(check, gen5, as_built, "pass: 32 GT/s x16");
+    let all_ones = |tree: &Tree| {
+        for which in ["current", "max"] {
+            tree.set(&gpu(2, &format!("{which}_link_speed")), "Unknown");
+            tree.set(&gpu(2, &format!("{which}_link_width")), 63);
+        }
+    };
+    case(check, "", all_ones, "fail: does not answer");
     case(
         check,
         "",
@@ -444,6 +451,47 @@ fn rdma_port_state() {
     case(check, "", |tree| tree.remove(&port(2, "state")), "unknown");
 }
 
+fn add_storage_nic(tree: &Tree, slot: usize, device_id: u16) {
+    let chain = [
+        address(slot, Part::RootPort),
+        address(slot, Part::Switch),
+        "0000:f0:00.0".into(),
+        "0000:f1:00.0".into(),
+    ];
+    tree.add_rdma_device(&tree.add_function(&chain, (0x15b3, device_id), 0x02_0700), "mlx5_9");
+}
+
+#[test]
+fn a_storage_nic_neither_stands_in_for_a_dead_one_nor_makes_the_others_look_missing() {
+    let dead_beside_storage = |tree: &Tree| {
+        add_storage_nic(tree, 2, 0x101b);
+        tree.set(&port(2, "state"), "1: DOWN");
+    };
+    case("rdma_port_state", r#""nic_count": 8"#, dead_beside_storage, "fail: NIC mlx5_2");
+    let four_and_storage = |tree: &Tree| {
+        [1, 3, 5, 7].iter().for_each(|slot| tree.remove(&format!("sys/class/infiniband/mlx5_{slot}")));
+        add_storage_nic(tree, 1, 0x1021);
+    };
+    case("gpu_nic_affinity", "", four_and_storage, "pass");
+}
+
+#[test]
+fn nics_that_no_rdma_driver_has_are_a_warning() {
+    let scratch = Scratch::new();
+    Tree::healthy(&scratch, "node01").remove("sys/class/infiniband");
+    scratch
+        .sh("cvs-hostcheck --root node01")
+        .exits(0)
+        .says("the NIC is on the bus, but no RDMA driver has it");
+}
+
+#[test]
+fn a_log_from_a_pipe_that_never_ends_is_unknown() {
+    let ran =
+        Scratch::new().sh("mkfifo log; cvs-hostcheck --only dmesg_driver_errors --dmesg log --timeout 2");
+    ran.exits(3).says("log did not end within 2 s");
+}
+
 #[test]
 fn rdma_rate() {
     case("rdma_rate", r#""rdma_rate": "400 Gb/s""#, as_built, "pass");
@@ -593,6 +641,11 @@ fn an_idle_nvidia_gpu_may_slow_its_link_but_not_narrow_it() {
     case("pci_speed_width", "", link(2.5, 16), "warn: while idle");
     case("pci_speed_width", r#""gpu_pcie_speed": 32"#, link(2.5, 16), "unknown: under load");
     case("pci_speed_width", "", link(32.0, 8), "fail");
+    let slow_root_port = |tree: &Tree| {
+        tree.make_nvidia();
+        tree.set_link(&pci(0, Part::RootPort, ""), "current", 2.5, 16);
+    };
+    case("pci_speed_width", "", slow_root_port, "fail");
 }
 
 #[test]

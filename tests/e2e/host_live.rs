@@ -76,12 +76,17 @@ fn evidence_stands_in_for_root_during_one_boot() {
 }
 
 #[test]
-fn refused_evidence_is_unknown_even_with_no_config() {
+fn refused_evidence_is_unknown_even_with_no_config_and_old_evidence_warns() {
     let scratch = Scratch::new();
     let (node, evidence) = (Tree::healthy(&scratch, "node01"), Tree::empty(&scratch, "evidence/node01"));
     node.remove("dev/kmsg");
-    evidence.set("saved", "2026-01-01T00:00:00Z");
+    evidence.set("saved", "2020-01-01T00:00:00Z");
     evidence.set("var/log/dmesg", "[0.0] Linux version 6.8");
     evidence.set("proc/sys/kernel/random/boot_id", "of another boot");
     scratch.sh("cvs-hostcheck --root node01 --evidence evidence").exits(3).says("another boot");
+    scratch.sh("cp {,evidence/}node01/proc/sys/kernel/random/boot_id").exits(0);
+    scratch
+        .sh("cvs-hostcheck --root node01 --evidence evidence")
+        .exits(0)
+        .says("days old, and no later fault shows");
 }

@@ -47,7 +47,11 @@ fn other_firmware_is_one_warning() {
 
 #[test]
 fn fewer_gpus_fail() {
-    assert_only_node2_fails(&on_node2(|tree| tree.remove_gpu(0)), "3 nodes have GPU count 8, node2 has 7");
+    assert_only_node2_fails(&on_node2(|tree| tree.remove_gpu(0)), "7 x MI300X, which comes on a board of 8");
+    assert_only_node2_fails(
+        &on_node2(|tree| (0..4).for_each(|slot| tree.remove_gpu(slot))),
+        "3 nodes have GPU count 8, node2 has 4",
+    );
     assert_only_node2_fails(&on_node2(|tree| (0..8).for_each(|slot| tree.remove_gpu(slot))), "node2 has 0");
 }
 
@@ -80,7 +84,7 @@ fn a_link_that_is_narrower_or_slower_than_its_peers_fails() {
 fn fewer_nics_fail() {
     assert_only_node2_fails(
         &on_node2(|tree| tree.remove("sys/class/infiniband")),
-        "3 nodes have RDMA device count 8, node2 has 0",
+        "3 nodes have back-end NIC count 8, node2 has 0",
     );
 }
 
@@ -127,4 +131,47 @@ fn a_later_step_counts_unless_it_did_not_look() {
     scratch.sh("cvs-report run").exits(1);
     tree.set("dev/kmsg", "6,0,1,-;Linux version 6.8");
     scratch.sh("cvs-hostcheck --root node1 --out run && cvs-report run").exits(0);
+}
+
+#[test]
+fn a_later_step_with_no_config_clears_no_failure_and_a_cleared_counter_is_intermittent() {
+    let scratch = Scratch::new();
+    let tree = Tree::healthy(&scratch, "node1");
+    tree.set(&gpu(0, "ras/umc_err_count"), "ue: 3\nce: 0");
+    scratch.write("host.json", r#"{"host": {"kernel_version": "0.1"}}"#);
+    scratch.sh("cvs-hostcheck --root node1 --out run --config host.json").exits(1);
+    tree.set(&gpu(0, "ras/umc_err_count"), "ue: 0\nce: 0");
+    scratch.sh("cvs-hostcheck --root node1 --out run").exits(0);
+    let report = scratch.report("run");
+    assert_eq!(entries(&report, "findings"), ["node node1: expected kernel 0.1, found 6.8.0-60-generic"]);
+    assert!(entries(&report, "warnings")[0].starts_with("gpu node1 0000:15:00.0: intermittent"));
+}
+
+#[test]
+fn spare_nics_and_large_memory_nodes_fail_nobody() {
+    let (_, report) = cluster(4, |number, tree| {
+        let spare =
+            tree.add_function(&["0000:00:07.0".into(), "0000:03:00.0".into()], (0x15b3, 0x101d), 0x02_0000);
+        if number != 1 {
+            tree.add_rdma_device(&spare, "mlx5_8");
+            tree.set(&port(8, "state"), if number == 2 { "1: DOWN" } else { "4: ACTIVE" });
+        }
+        if number > 2 {
+            tree.set("proc/meminfo", "MemTotal: 2774000000 kB");
+            tree.set("sys/devices/system/memory/block_size_bytes", "2000000000");
+        }
+    });
+    assert_eq!(entries(&report, "findings"), [""; 0]);
+}
+
+#[test]
+fn a_node_to_which_a_check_does_not_apply_leaves_the_clusters_finding_whole() {
+    let (_, report) =
+        cluster(
+            3,
+            |number, tree| {
+                if number == 3 { tree.make_nvidia() } else { tree.set("proc/cmdline", "iommu=pt") }
+            },
+        );
+    assert_eq!(places(&report, "findings"), ["cluster node1,node2"]);
 }

@@ -40,7 +40,7 @@ fn the_verdict_comes_first_then_what_to_fix_then_the_grid_and_the_heatmaps() {
 
     assert_eq!(page.point_at_canvas(5, CELL + 5), json!(FAIL_COLOUR));
     let readout = page.text(".readout");
-    assert!(readout == "node03 to node04: 5.87 MB/s, fail; retested, after 6.15 in the sweep", "{readout}");
+    assert!(readout == "node03 to node04: 5.98 MB/s, fail; retested, after 6.26 in the sweep", "{readout}");
     assert_ne!(page.point_at_canvas(3 * CELL + 5, 5), json!(FAIL_COLOUR));
     assert!(page.text(".readout").starts_with("node04 to node01: 12."));
     assert_eq!(page.complaints(), [""; 0]);

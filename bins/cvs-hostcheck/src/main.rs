@@ -18,9 +18,9 @@ use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
 use cvs_model::record::Record;
 use cvs_model::rundir::{RankWriter, StepDir};
 use cvs_model::terminal::{self, INCOMPLETE, remark, say};
-use cvs_model::text::{self, printable, shortened};
+use cvs_model::text::{printable, shortened};
 use cvs_node::detach::{self, Finished};
-use cvs_node::survey::{self, RawLog, Request, Survey};
+use cvs_node::survey::{self, Request, Survey};
 use cvs_suites::hostcheck::{self, CHECKS, Config, SUITE, Settings, kernel_log};
 
 use flags::Flags;
@@ -114,12 +114,6 @@ fn request(
     root: Option<PathBuf>,
     identity: &Identity,
 ) -> Result<Request> {
-    let log = |path: &PathBuf| {
-        anyhow::Ok(RawLog {
-            source: path.display().to_string(),
-            text: text::read_file(path, survey::MOST_LOG_BYTES)?,
-        })
-    };
     // The script names a capture for the host, unless Slurm started it; DIR may also be one node's own capture.
     let capture = |evidence: PathBuf| {
         let candidates = [evidence.join(&identity.node), evidence.join(task::host_name()), evidence];
@@ -134,7 +128,7 @@ fn request(
         rocm_path: settings.host.rocm_path.clone().or(task::variable("ROCM_PATH").filter(|_| root.is_none())),
         root: root.unwrap_or("/".into()),
         evidence: flags.evidence.as_deref().map(evidence).transpose()?.map(capture),
-        log: flags.dmesg.as_ref().map(log).transpose()?,
+        log: flags.dmesg.clone().map(|path| survey::saved_log(path, flags.timeout)).transpose()?,
         deadline: flags.timeout,
     })
 }

@@ -124,15 +124,15 @@ impl<'a> Series<'a> {
 
     /// One row a pair, with both directions added up and the worse of their statuses.
     pub fn sums(&self) -> Result<DataFrame> {
-        let upward = self.rows.filter(&self.rows.column("from")?.lt(self.rows.column("to")?)?)?;
-        let in_order = JoinArgs { maintain_order: MaintainOrderJoin::Left, ..JoinArgs::new(JoinType::Inner) };
-        let mut pairs = upward.join(&self.rows, ["from", "to"], ["to", "from"], in_order, None)?;
-        let (status, other) = (pairs.column("status")?.u32()?, pairs.column("status_right")?.u32()?);
+        let (from, to) = (self.rows.column("from")?, self.rows.column("to")?);
+        let mut pairs = self.rows.filter(&from.lt(to)?)?.sort(["from", "to"], Default::default())?;
+        let back = self.rows.filter(&from.gt(to)?)?.sort(["to", "from"], Default::default())?;
+        let (status, other) = (pairs.column("status")?.u32()?, back.column("status")?.u32()?);
         let worse = UInt32Chunked::from_iter_options(
             "status".into(),
             status.iter().zip(other.iter()).map(|(a, b)| a.max(b)),
         );
-        let sum = (pairs.column("value")? + pairs.column("value_right")?)?;
+        let sum = (pairs.column("value")? + back.column("value")?)?;
         let sum = sum.f64()?.apply_values(cvs_model::record::rounded).into_column();
         pairs.with_column(sum)?.with_column(worse.into_column())?;
         Ok(pairs)

@@ -14,6 +14,8 @@ pub struct Host {
     pub system: System,
     pub gpus: Reading<Vec<Gpu>>,
     pub nics: Reading<Vec<Nic>>,
+    /// RDMA-capable cards on the bus for which the kernel has no RDMA device.
+    pub driverless_nics: Vec<PciAddress>,
     /// The GPUs, the NICs and every bridge above one.
     pub pci: BTreeMap<PciAddress, PciFunction>,
     pub kfd: Reading<Kfd>,
@@ -75,6 +77,11 @@ pub struct PciPlace {
     pub numa_node: Option<u32>,
 }
 
+/// An address less its function number, which the functions of one card share.
+pub fn slot(address: &str) -> &str {
+    address.rsplit_once('.').map_or(address, |(slot, _)| slot)
+}
+
 impl PciPlace {
     /// The bridges, then the device itself.
     pub fn chain(&self) -> impl DoubleEndedIterator<Item = &PciAddress> {
@@ -124,6 +131,11 @@ pub struct PcieLink {
     pub lanes: u32,
 }
 
+impl PcieLink {
+    /// That of a function which does not answer.
+    pub const DEAD: PcieLink = PcieLink { gt_per_s: 0.0, lanes: 0 };
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AerCounts {
     pub corrected: u64,
@@ -139,6 +151,8 @@ pub struct Nic {
     pub place: Option<PciPlace>,
     /// The board id, else the PCI id: what NICs that should match have in common.
     pub model: Option<String>,
+    /// `vendor:device`, which is the same for every board with one chip.
+    pub pci_id: Option<String>,
     pub firmware: Reading<String>,
     pub ports: Reading<Vec<Port>>,
 }
@@ -205,6 +219,8 @@ pub struct KernelLog {
     pub lines: usize,
     /// The ring buffer has overwritten the start of this boot.
     pub wrapped: bool,
+    /// For a log from `--evidence`: the hours since it was saved, which it does not cover.
+    pub age_hours: Option<u64>,
     /// In the order in which they first appear.
     pub events: Vec<KernelEvent>,
 }

@@ -69,7 +69,9 @@ fn link(tree: &Tree, address: &str, which: &str) -> Reading<PcieLink> {
     let lanes = tree.parsed(&path(address, &format!("{which}_link_width")), |text| text.parse().ok())?;
     match (speed, lanes) {
         (Some(gt_per_s), 0..=32) => Ok(PcieLink { gt_per_s, lanes }),
-        // A virtual function has no link of its own; a device that fell off the bus reads the same.
+        // Every bit reads as one where nothing answers.
+        (None, 63) => Ok(PcieLink::DEAD),
+        // A virtual function has no link of its own.
         _ => Err(Gap::new(GapKind::Absent, format!("{address} shows no link state"))),
     }
 }

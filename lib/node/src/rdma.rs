@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 
-use cvs_model::host::{Gid, Nic, Port};
+use cvs_model::host::{Gid, Nic, PciAddress, Port, slot};
 use cvs_model::reading::{Gap, GapKind, Reading, optional};
 
 use crate::pci;
@@ -25,6 +25,26 @@ pub fn read_all(tree: &Tree) -> Reading<Vec<Nic>> {
     Ok(optional(tree.list(DEVICES))?.into_iter().flatten().filter_map(|name| read(tree, name)).collect())
 }
 
+/// ConnectX, Thor and Pollara cards that none of `nics` is on.
+pub fn driverless(tree: &Tree, nics: &[Nic]) -> Vec<PciAddress> {
+    const NETWORK: u32 = 0x02;
+    let is_capable = |address: &str| match pci::id(tree, address, "vendor") {
+        Ok(0x15b3) => pci::id(tree, address, "class").is_ok_and(|class| class >> 16 == NETWORK),
+        Ok(0x14e4) => matches!(pci::device_id(tree, address), Ok(0x1750 | 0x1760)),
+        Ok(0x1dd8) => pci::device_id(tree, address) == Ok(0x1002),
+        _ => false,
+    };
+    // The ports of a bond are one RDMA device, on the card's first function.
+    let is_in_use = |address: &str| {
+        nics.iter().flat_map(|nic| &nic.place).any(|place| slot(&place.address) == slot(address))
+    };
+    let mut addresses = tree.list(pci::DEVICES).unwrap_or_default();
+    addresses.retain(|address| {
+        is_capable(address) && !is_in_use(address) && !pci::is_virtual_function(tree, address)
+    });
+    addresses
+}
+
 fn read(tree: &Tree, name: String) -> Option<Nic> {
     let directory = format!("{DEVICES}/{name}");
     let place = pci::place(tree, &format!("{directory}/device"));
@@ -42,6 +62,7 @@ fn read(tree: &Tree, name: String) -> Option<Nic> {
     let ports = tree.numbered(&format!("{directory}/ports"));
     Some(Nic {
         model: tree.line(&format!("{directory}/board_id")).ok().or_else(pci_id),
+        pci_id: pci_id(),
         firmware: tree.line(&format!("{directory}/fw_ver")),
         ports: ports
             .map(|numbers| numbers.into_iter().map(|number| port(tree, &directory, number)).collect()),

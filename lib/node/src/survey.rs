@@ -7,11 +7,9 @@ use std::time::Duration;
 use cvs_model::host::{Gpu, Host, KernelLog};
 use cvs_model::reading::{Gap, GapKind, Reading};
 
-use crate::tree::Tree;
+use crate::tree::{MOST_LOG_BYTES, Tree};
 use crate::watch::Watch;
 use crate::{gpu, kfd, pci, rdma, system};
-
-pub use crate::tree::MOST_LOG_BYTES;
 
 const SAVED_LOG: &str = "/var/log/dmesg";
 
@@ -21,7 +19,7 @@ pub struct Request {
     /// The absolute path of this node's directory from `share/save-evidence.sh`.
     pub evidence: Option<PathBuf>,
     /// A kernel log that stands in for the node's own.
-    pub log: Option<RawLog>,
+    pub log: Option<Reading<RawLog>>,
     pub rocm_path: Option<String>,
     pub deadline: Duration,
 }
@@ -30,6 +28,7 @@ pub struct Request {
 pub struct RawLog {
     pub source: String,
     pub text: String,
+    pub age_hours: Option<u64>,
 }
 
 pub struct Survey {
@@ -73,6 +72,18 @@ pub fn line_rate(deadline: Duration) -> Option<f64> {
     Watch::run(deadline, |watch| rdma::line_rate(&Tree::new(Path::new("/"), watch))).0
 }
 
+/// A log that the user names. It may be a pipe that nobody writes to, so it has a deadline too.
+pub fn saved_log(path: PathBuf, deadline: Duration) -> anyhow::Result<Reading<RawLog>> {
+    let (source, (sender, receiver)) = (path.display().to_string(), std::sync::mpsc::channel());
+    std::thread::spawn(move || sender.send(cvs_model::text::read_file(&path, MOST_LOG_BYTES)).is_ok());
+    Ok(match receiver.recv_timeout(deadline) {
+        Ok(text) => Ok(RawLog { source, text: text?, age_hours: None }),
+        Err(_) => {
+            Err(Gap::new(GapKind::Failed, format!("{source} did not end within {} s", deadline.as_secs())))
+        }
+    })
+}
+
 /// The host name that a capture holds.
 pub fn captured_name(root: PathBuf, deadline: Duration) -> Option<String> {
     let read = move |watch| {
@@ -91,7 +102,7 @@ fn read_host(
     let tree = &sources.tree;
     let system = system::read(sources, request.rocm_path.as_deref());
     let raw_log =
-        request.log.clone().map_or_else(|| sources.privileged(|source| kernel_log(source, tree)), Ok);
+        request.log.clone().unwrap_or_else(|| sources.privileged(|source| kernel_log(source, tree)));
     // Before any device is opened, which would make us a user of the GPUs.
     let gpu_users = kfd::users(tree);
     let kfd = kfd::topology(tree);
@@ -107,8 +118,12 @@ fn read_host(
         }
     }
     let host = Host {
+        driverless_nics: nics.as_ref().map(|nics| rdma::driverless(tree, nics)).unwrap_or_default(),
         device_files: open_device_files(tree, gpus.as_deref().unwrap_or_default()),
-        kernel_log: raw_log.as_ref().map_err(Gap::from).and_then(classify),
+        kernel_log: raw_log
+            .as_ref()
+            .map_err(Gap::from)
+            .and_then(|raw| Ok(KernelLog { age_hours: raw.age_hours, ..classify(raw)? })),
         evidence: sources.evidence.as_ref().map(|evidence| evidence.as_ref()?.line("/saved")),
         system,
         gpus,
@@ -133,14 +148,19 @@ fn open_evidence(node: &Tree, directory: &Path, watch: Watch) -> Reading<Tree> {
 }
 
 fn kernel_log(source: &Tree, node: &Tree) -> Reading<RawLog> {
-    let read = |path: &str, name: &str| Ok(RawLog { source: name.into(), text: source.log(path)? });
+    let read =
+        |path: &str, name: &str| Ok(RawLog { source: name.into(), text: source.log(path)?, age_hours: None });
     match (source.is_live(), std::ptr::eq(source, node)) {
         // A live /var/log/dmesg holds only the boot, and would hide every later fault.
         (true, _) => read("/dev/kmsg", "the kernel log"),
         (false, true) => {
             read("/dev/kmsg", "the captured log").or_else(|_: Gap| read(SAVED_LOG, "the captured log"))
         }
-        (false, false) => read(SAVED_LOG, "the log as it was when the evidence was saved"),
+        (false, false) => {
+            let saved = source.parsed("/saved", |text| humantime::parse_rfc3339(text).ok())?;
+            let age_hours = Some(saved.elapsed().unwrap_or_default().as_secs() / 3600);
+            Ok(RawLog { age_hours, ..read(SAVED_LOG, "the log as it was when the evidence was saved")? })
+        }
     }
 }
 

@@ -75,6 +75,9 @@ fn vanished_steps(run: &Run) -> Vec<Check> {
 /// The name of the one check that a step has when it left no plan.
 const LAUNCH: &str = "launch";
 
+const FRESH_RUN: &str =
+    "If it was repaired in between, judge the later step alone: run it with a fresh --out.";
+
 const RERUN: &str =
     "See that the node is up and shares the run directory (scontrol show node), then run again.";
 

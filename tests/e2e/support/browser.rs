@@ -84,7 +84,8 @@ impl Browser {
     pub fn point_at_canvas(&self, left: u32, up: u32) -> Value {
         let place = self.evaluate(&format!(
             "(c => {{ c.scrollIntoView({{block: 'end'}}); const r = c.getBoundingClientRect();
-              return [r.right - {left}, r.bottom - {up}, [...c.getContext('2d').getImageData(c.width - {left}, c.height - {up}, 1, 1).data]];
+              const copy = new OffscreenCanvas(1, 1).getContext('2d'); copy.drawImage(c, {left} - c.width, {up} - c.height);
+              return [r.right - {left}, r.bottom - {up}, [...copy.getImageData(0, 0, 1, 1).data]];
             }})(document.querySelector('canvas'))"
         ));
         let [x, y] = [0, 1].map(|axis| place[axis].as_f64().unwrap().ceil() as i64);

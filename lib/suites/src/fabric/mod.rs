@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{Check, Status};
 use cvs_judge::finding::{self, Finding, Kind};
-use cvs_judge::pairwise::Better;
+use cvs_judge::pairwise::{Better, Limit, Matrix};
 use cvs_model::rundir::Step;
 use serde::{Deserialize, Serialize};
 
@@ -125,22 +125,27 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
     let mut assessment = Assessment::default();
     for (index, outcome) in outcomes.iter().enumerate() {
         let later = Vec::from_iter(
-            outcomes[index + 1..].iter().filter(|later| later.matrix.test == outcome.matrix.test),
+            outcomes[index + 1..].iter().filter(|later| is_as_strict(&later.matrix, &outcome.matrix)),
         );
         let retrial = |finding: &Finding| later.iter().find(|later| judges_again(later, finding));
         assessment.findings.extend(outcome.wrong_data.iter().cloned());
         for finding in &outcome.slow {
             match retrial(finding) {
                 None => assessment.findings.push(finding.clone()),
-                Some(later) if later.slow.iter().any(|again| again.nodes.iter().any(|node| finding.nodes.contains(node))) => {}
+                Some(later)
+                    if later
+                        .slow
+                        .iter()
+                        .any(|again| again.nodes.iter().any(|node| finding.nodes.contains(node))) => {}
                 Some(_) => assessment.warnings.push(Finding {
                     summary: format!("intermittent: it passed a later step, but was {}", finding.summary),
-                    advice: "If it was repaired in between, judge the later step alone: run it with a fresh --out.".into(),
+                    advice: crate::FRESH_RUN.into(),
                     ..finding.clone()
                 }),
             }
         }
         assessment.warnings.extend(outcome.inconclusive.clone().filter(|warning| retrial(warning).is_none()));
+        assessment.notes.extend(outcome.note.clone());
         if !outcome.had_a_yardstick && !outcome.matrix.cells.is_empty() {
             assessment.notes.push(format!(
                 "The {} was measured, but it takes three nodes or a configured limit to judge it.",
@@ -159,6 +164,16 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
         warnings: finding::join(assessment.warnings, |_, _| true),
         ..assessment
     }
+}
+
+/// Whether a pass in `later` means anything for `earlier`: the same test, at a speed that met its limits.
+fn is_as_strict(later: &Matrix, earlier: &Matrix) -> bool {
+    let meets_earlier = |now: &Limit| {
+        let bound = earlier.limits.iter().find(|then| then.class == now.class).and_then(|then| then.bound);
+        now.median.zip(bound).is_none_or(|(median, bound)| earlier.better.meets(median, bound))
+    };
+    (later.test, later.size_bytes, later.variant) == (earlier.test, earlier.size_bytes, earlier.variant)
+        && later.limits.iter().all(meets_earlier)
 }
 
 fn judges_again(later: &Outcome, finding: &Finding) -> bool {

@@ -19,8 +19,10 @@ const MOST_LATENCY: (f64, f64) = (2.0, 1.0);
 /// One MPI process reaches more than this share of its port's rate, and TCP on a fast port does not.
 const LEAST_OF_LINE_RATE: f64 = 0.4;
 const LINE_RATE_MESSAGE_BYTES: u64 = 1 << 20;
-/// Ranks that waited for a CPU for more than this share of a measurement may have timed the scheduler.
-const STARVED: f32 = 0.1;
+/// A pair this much faster than the median suggests that most nodes are slow.
+const MUCH_FASTER: f64 = 1.5;
+/// Fewer nodes than this with a port rate of their own are faulty, and not another kind of node.
+const LEAST_OF_A_RATE: usize = 3;
 /// A transfer that lasts longer outlasts the scheduler's time slices.
 const BRIEF_SECONDS: f64 = 0.1;
 /// Measurements of good pairs, for each class that has a suspect.
@@ -41,7 +43,8 @@ struct Link {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Class {
     SameNode,
-    Network,
+    /// With the slower end's line rate in Gb/s, or 0.
+    Network(u32),
     Switches(usize),
 }
 
@@ -56,6 +59,8 @@ pub struct Series<'a> {
     pub(super) test: Test,
     settings: &'a Settings,
     pub(super) endpoints: &'a [Endpoint],
+    /// What each endpoint's port should do, in Gb/s, or 0.
+    rates: Vec<u32>,
     /// By sender, then receiver.
     links: Vec<Link>,
     bounds: BTreeMap<Class, Bounds>,
@@ -71,8 +76,15 @@ impl<'a> Series<'a> {
         records: impl IntoIterator<Item = (u32, &'r [Record])>,
     ) -> Series<'a> {
         let links = vec![Link::default(); endpoints.len().pow(2)];
-        let mut series =
-            Series { test, settings, endpoints, links, bounds: BTreeMap::new(), controls: BTreeMap::new() };
+        let mut series = Series {
+            test,
+            settings,
+            endpoints,
+            rates: expected_rates(endpoints),
+            links,
+            bounds: BTreeMap::new(),
+            controls: BTreeMap::new(),
+        };
         for (rank, records) in records {
             records.iter().for_each(|record| series.add(rank, record));
         }
@@ -144,6 +156,7 @@ impl<'a> Series<'a> {
     }
 
     fn class(&self, from: u32, to: u32) -> Class {
+        let rate = self.rates[from as usize].min(self.rates[to as usize]);
         let (from, to) = (&self.endpoints[from as usize], &self.endpoints[to as usize]);
         let shared = || from.switches.iter().zip(&to.switches).take_while(|(a, b)| a == b).count();
         match self.test {
@@ -152,7 +165,8 @@ impl<'a> Series<'a> {
                 Class::Switches(from.switches.len() + to.switches.len() - 2 * shared() + 1)
             }
             // Alone, a pair gets its full rate however far apart it is; so a slow uplink shows.
-            _ => Class::Network,
+            Test::Bandwidth => Class::Network(rate),
+            Test::Latency => Class::Network(0),
         }
     }
 
@@ -194,20 +208,34 @@ impl<'a> Series<'a> {
             Test::Bandwidth => {
                 let configured =
                     self.settings.limits.min_bandwidth.map(|least| (least, "min_bandwidth".into()));
-                configured.or_else(|| self.line_rate_floor().filter(|_| class != Class::SameNode))
+                configured.or_else(|| self.line_rate_floor(class))
             }
         };
         Bounds { median, of_peers, fixed }
     }
 
-    fn line_rate_floor(&self) -> Option<(f64, String)> {
-        let rates = self.endpoints.iter().filter_map(|endpoint| endpoint.line_rate_gbit_per_s);
-        let slowest = rates.reduce(f64::min).filter(|_| self.settings.bsize >= LINE_RATE_MESSAGE_BYTES)?;
-        // In a mixed partition, nodes with no RDMA port are not held to the others' rate.
-        let with_port =
-            self.endpoints.iter().filter(|endpoint| endpoint.line_rate_gbit_per_s.is_some()).count();
-        let source = format!("{LEAST_OF_LINE_RATE} x the line rate of {slowest} Gb/s");
-        (with_port == self.endpoints.len()).then_some((slowest * 125.0 * LEAST_OF_LINE_RATE, source))
+    fn line_rate_floor(&self, class: Class) -> Option<(f64, String)> {
+        let Class::Network(rate @ 1..) = class else { return None };
+        let source = format!("{LEAST_OF_LINE_RATE} x the line rate of {rate} Gb/s");
+        (self.settings.bsize >= LINE_RATE_MESSAGE_BYTES)
+            .then_some((f64::from(rate) * 125.0 * LEAST_OF_LINE_RATE, source))
+    }
+
+    /// A remark for when the median itself may be a slow value.
+    pub(super) fn faster_pairs(&self) -> Option<String> {
+        let is_much_faster = |&(from, to): &(u32, u32)| {
+            let class = self.class(from, to);
+            let both_ways =
+                self.link(from, to).sweep.zip(self.link(to, from).sweep).map(|(own, back)| own.min(back));
+            let compared = both_ways.zip(self.bounds[&class].median).filter(|_| class != Class::SameNode);
+            compared.is_some_and(|(value, median)| value >= MUCH_FASTER * median)
+        };
+        let (from, to) =
+            self.directions().take_while(|_| self.test == Test::Bandwidth).find(is_much_faster)?;
+        let (from, to) = (&self.endpoints[from as usize], &self.endpoints[to as usize]);
+        Some(format!(
+            "{from} and {to} reach over {MUCH_FASTER} times the median bandwidth, so most pairs may be slow or congested: set min_bandwidth."
+        ))
     }
 
     /// Whether a value meets its fixed bound, and its peers'.
@@ -261,7 +289,10 @@ impl<'a> Series<'a> {
     fn may_be_noise(&self, from: u32, to: u32, value: f64) -> bool {
         let seconds = self.settings.bsize as f64 * f64::from(self.settings.biters) / (value * 1e6);
         let is_brief = self.test == Test::Latency || seconds < BRIEF_SECONDS;
-        let timed_the_scheduler = is_brief && self.link(from, to).cpu_wait > STARVED;
+        // Either rank's wait holds up both, so up to twice the larger share was not the fabric's time.
+        let running = (1.0 - 2.0 * f64::from(self.link(from, to).cpu_wait)).max(0.0);
+        let unhindered = if self.test == Test::Latency { value * running } else { value / running };
+        let timed_the_scheduler = is_brief && self.meets(from, to, unhindered).1;
         let lenient = self.bound_of_controls(self.class(from, to));
         let good_pairs_are_no_better = lenient.is_some_and(|bound| self.test.better().meets(value, bound));
         self.tolerance().is_none() && (timed_the_scheduler || good_pairs_are_no_better)
@@ -331,11 +362,27 @@ impl<'a> Series<'a> {
             bounds.fixed.iter().chain(&bounds.of_peers).reduce(|a, b| if stricter(a, b) { a } else { b });
         let class = match class {
             Class::SameNode => "within a node".into(),
-            Class::Network => "between nodes".into(),
+            Class::Network(0) => "between nodes".into(),
+            Class::Network(rate) => format!("between nodes, at {rate} Gb/s"),
             Class::Switches(1) => "on one switch".into(),
             Class::Switches(count) => format!("across {count} switches"),
         };
         let (bound, source) = strictest.cloned().unzip();
         Limit { class, median: bounds.median, bound, source: source.unwrap_or("none applies".into()) }
     }
+}
+
+/// Each endpoint's own line rate where enough nodes share it, and else the commonest.
+fn expected_rates(endpoints: &[Endpoint]) -> Vec<u32> {
+    let rate = |endpoint: &Endpoint| endpoint.line_rate_gbit_per_s.unwrap_or(0.0) as u32;
+    let mut nodes: BTreeMap<u32, BTreeSet<&str>> = BTreeMap::new();
+    for endpoint in endpoints {
+        nodes.entry(rate(endpoint)).or_default().insert(&endpoint.node);
+    }
+    let commonest = nodes.iter().max_by_key(|(_, nodes)| nodes.len()).map_or(0, |(rate, _)| *rate);
+    endpoints
+        .iter()
+        .map(rate)
+        .map(|own| if nodes[&own].len() >= LEAST_OF_A_RATE { own } else { commonest })
+        .collect()
 }

@@ -23,6 +23,7 @@ pub struct Outcome {
     pub wrong_data: Vec<Finding>,
     pub inconclusive: Option<Finding>,
     pub had_a_yardstick: bool,
+    pub note: Option<String>,
 }
 
 pub fn judge(step: &Step, endpoints: &[Endpoint], settings: &Settings) -> Vec<Outcome> {
@@ -45,6 +46,7 @@ pub fn judge(step: &Step, endpoints: &[Endpoint], settings: &Settings) -> Vec<Ou
             slow: Causes::new(&series, &matrix, Symptom::Slow).findings(),
             wrong_data: Causes::new(&series, &matrix, Symptom::WrongData).findings(),
             inconclusive: inconclusive(&matrix),
+            note: series.faster_pairs(),
             had_a_yardstick: series.has_a_yardstick(),
             matrix,
         }

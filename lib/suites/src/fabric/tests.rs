@@ -144,6 +144,34 @@ fn a_cluster_far_below_its_line_rate_is_one_finding() {
 }
 
 #[test]
+fn port_rates_split_a_mixed_partition_but_excuse_no_single_node() {
+    let at = |rates: [f64; 6], share: f64| {
+        let on_port = |(node, rate): (Endpoint, f64)| Endpoint {
+            line_rate_gbit_per_s: Some(rate).filter(|rate| *rate > 0.0),
+            ..node
+        };
+        let values = |from: u32, to: u32| {
+            vec![rates[from as usize].min(rates[to as usize]).max(10.0) * 125.0 * share; 3]
+        };
+        judged(&[&step_with(
+            Test::Bandwidth,
+            Default::default(),
+            nodes(6).into_iter().zip(rates).map(on_port).collect(),
+            values,
+        )])
+    };
+    assert_eq!(at([400.0, 400.0, 400.0, 200.0, 200.0, 200.0], 0.95).verdict(), Verdict::Pass);
+    assert_eq!(at([400.0, 400.0, 400.0, 400.0, 400.0, 200.0], 0.95).exclude(), "n5");
+    assert_eq!(kinds(&at([400.0, 400.0, 400.0, 400.0, 400.0, 0.0], 0.03)), [Kind::Cluster]);
+}
+
+#[test]
+fn a_slow_majority_gets_a_note() {
+    let assessment = judged(&[&bandwidth(8, |from, to| vec![if from.min(to) >= 6 { 100.0 } else { 50.0 }])]);
+    assert!(assessment.notes[0].starts_with("n6 and n7 reach over 1.5 times the median"));
+}
+
+#[test]
 fn latency_is_compared_within_a_hop_class() {
     let leaf = |(number, node): (u32, Endpoint)| Endpoint {
         switches: vec!["spine".into(), format!("leaf{}", number / 4)],
@@ -165,17 +193,19 @@ fn latency_is_compared_within_a_hop_class() {
 
 #[test]
 fn latency_on_a_starved_cpu_is_a_warning_but_slow_bandwidth_still_fails() {
-    let starved = |mut step: Step| {
+    let waiting = |share: f32, mut step: Step| {
         for record in step.files.iter_mut().flat_map(|file| &mut file.records) {
             if let Record::Pairs(pairs) = record {
-                pairs.cpu_wait = vec![0.9];
+                pairs.cpu_wait = vec![share];
             }
         }
         judged(&[&step])
     };
-    let latency = starved(step_with(Test::Latency, Default::default(), nodes(4), n1_reads(&[900.0; 5])));
+    let ninefold = || step_with(Test::Latency, Default::default(), nodes(4), n1_reads(&[900.0; 5]));
+    assert_eq!(waiting(0.2, ninefold()).exclude(), "n1", "that wait cannot explain it");
+    let latency = waiting(0.9, ninefold());
     assert_eq!((latency.verdict(), latency.warnings.len()), (Verdict::Pass, 1));
-    assert_eq!(starved(bandwidth(4, n1_reads(&[50.0; 3]))).exclude(), "n1");
+    assert_eq!(waiting(0.9, bandwidth(4, n1_reads(&[50.0; 3]))).exclude(), "n1");
 }
 
 #[test]
@@ -224,6 +254,7 @@ fn a_part_that_passes_a_later_step_is_intermittent() {
     );
     assert_eq!(judged(&[&healthy, &slow]).exclude(), "n1");
     assert_eq!(judged(&[&slow, &slow]).findings.len(), 1);
+    assert_eq!(judged(&[&slow, &bandwidth(3, |_, _| vec![50.0])]).exclude(), "n1", "all were slow");
     // Two nodes alone have nothing to be slow against.
     assert_eq!(judged(&[&slow, &bandwidth(2, |_, _| vec![50.0])]).exclude(), "n1");
 }

@@ -6,18 +6,28 @@ use cvs_model::host::Host;
 
 use super::models;
 
+/// Just under the step from 1 TiB to 1.5 TiB.
+const TIER_RATIO: f64 = 1.45;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Class {
     product: Option<String>,
     cpu: Option<String>,
     gpu: Option<String>,
+    /// Counted from the smallest.
+    memory_tier: usize,
 }
 
 impl Class {
     /// What a node is, which says nothing of how much of it is left.
     fn of(host: &Host) -> Class {
         let gpu = host.gpus.iter().flatten().next().map(models::name);
-        Class { product: host.system.product_name.clone().ok(), cpu: host.system.cpu_model.clone().ok(), gpu }
+        Class {
+            product: host.system.product_name.clone().ok(),
+            cpu: host.system.cpu_model.clone().ok(),
+            gpu,
+            memory_tier: 0,
+        }
     }
 
     fn same_server(&self, other: &Class) -> bool {
@@ -26,7 +36,7 @@ impl Class {
 }
 
 /// The class of each host. One that has lost its whole GPU board still belongs with its peers: it is the
-/// same server with the same NICs as a GPU class that has several times as many nodes.
+/// same server with the same NICs as a GPU class that has more nodes.
 pub fn classify(hosts: &[&Host]) -> Vec<Class> {
     let nic_count = |host: &Host| host.nics.as_ref().map_or(0, Vec::len);
     let mut members: BTreeMap<Class, Vec<&Host>> = BTreeMap::new();
@@ -38,11 +48,24 @@ pub fn classify(hosts: &[&Host]) -> Vec<Class> {
         let adopts = |(class, peers): &(&Class, &Vec<&Host>)| {
             own.gpu.is_none()
                 && class.same_server(&own)
-                && peers.len() >= 3 * members[&own].len()
+                && peers.len() > members[&own].len()
                 && nic_count(host) > 0
                 && nic_count(peers[0]) == nic_count(host)
         };
-        members.iter().find(adopts).map_or(own.clone(), |(class, _)| class.clone())
+        let (class, peers) = members.iter().find(adopts).unwrap_or((&own, &members[&own]));
+        Class { memory_tier: memory_tier(host, peers), ..class.clone() }
     };
     hosts.iter().map(class_of).collect()
+}
+
+/// One server is sold with several sizes of memory. A wide gap with several nodes on each side is that,
+/// and not lost DIMMs.
+fn memory_tier(host: &Host, peers: &[&Host]) -> usize {
+    let memory = |host: &Host| host.system.mem_total_bytes.clone().unwrap_or(0);
+    let mut sizes = Vec::from_iter(peers.iter().map(|peer| memory(peer)));
+    sizes.sort_unstable();
+    sizes
+        .windows(4)
+        .filter(|four| four[2] as f64 >= TIER_RATIO * four[1] as f64 && four[2] <= memory(host))
+        .count()
 }

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use cvs_judge::assessment::Assessment;
-use cvs_judge::check::{self, Check, Status};
+use cvs_judge::check::{Check, Status};
 use cvs_judge::finding;
 use cvs_judge::waiver::{self, Waiver};
 use cvs_model::config::ConfigFile;
@@ -65,10 +65,10 @@ pub(crate) fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
             latest.remove(&(row.check.node.clone(), LAUNCH.into()));
             of_step.entry((row.check.node.clone(), row.check.test.clone())).or_default().push(row);
         }
-        let worst = |rows: &[Row]| check::worst(rows.iter().map(|row| &row.check));
-        of_step
-            .retain(|key, rows| latest.get(key).is_none_or(|earlier| worst(rows).replaces(worst(earlier))));
-        latest.extend(of_step);
+        for (key, later) in of_step {
+            let earlier = latest.remove(&key).unwrap_or_default();
+            latest.insert(key, rows::supersede(earlier, later));
+        }
     }
     let mut rows: Vec<Row> = latest.into_values().flatten().collect();
     rows.sort_by_key(|row| CHECKS.iter().position(|check| check.name == row.check.test));
@@ -126,7 +126,9 @@ fn conclude(mut rows: Vec<Row>) -> Assessment {
     for Row { mut check, surveyed, .. } in rows {
         if let Some((_, settings)) = surveyed {
             waiver::apply(&settings.waivers, &mut check);
-            examined.entry(check.test.clone()).or_default().insert(check.node.clone());
+            if check.status != Status::Skip {
+                examined.entry(check.test.clone()).or_default().insert(check.node.clone());
+            }
         }
         checks.push(check);
     }

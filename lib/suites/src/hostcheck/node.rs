@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use cvs_model::host::{Gpu, Host, Kfd, Nic, PciPlace, Port, Vendor};
+use cvs_model::host::{Gpu, Host, Kfd, Nic, PciPlace, Port, Vendor, slot};
 
 use super::config::Config;
 use super::outcome::{Grade, Judged, graded, required, skip};
@@ -61,6 +61,14 @@ impl<'a> Node<'a> {
                 )));
             }
         }
+        // A storage NIC under the same switch must not stand in for a GPU's own when that is dead.
+        let of_chip =
+            |chip: &Option<String>| candidates.iter().filter(|(.., nic)| nic.pci_id == *chip).count();
+        let usual = candidates
+            .iter()
+            .max_by_key(|(_, rate, _, nic)| (of_chip(&nic.pci_id), *rate))
+            .map(|(.., nic)| &nic.pci_id);
+        candidates.retain(|(.., nic)| config.rdma_devices.is_some() || Some(&nic.pci_id) == usual);
         candidates.sort_by_key(|&(depth, rate, ..)| Reverse((depth, rate)));
         let mut own_nic: BTreeMap<&str, &Nic> = BTreeMap::new();
         for (.., gpu, nic) in candidates {
@@ -156,7 +164,6 @@ fn is_listed(config: &Config, nic: &Nic) -> Option<bool> {
     config.rdma_devices.as_ref().map(|names| names.iter().any(|name| name.eq_ignore_ascii_case(&nic.name)))
 }
 
-/// A NIC's PCI address less its function number.
 fn card(nic: &Nic) -> Option<&str> {
-    Some(nic.place.as_ref()?.address.rsplit_once('.')?.0)
+    nic.place.as_ref().map(|place| slot(&place.address))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use cvs_judge::check::{Check, Status};
+use cvs_judge::check::{self, Check, Status};
 use cvs_judge::finding::Kind;
 use cvs_judge::peers::{self, Oddity, Trait};
 use cvs_model::host::Host;
@@ -17,13 +17,15 @@ pub struct Row<'a> {
     /// `None` for a node that did not report.
     pub surveyed: Option<(&'a Host, &'a Settings)>,
     traits: Vec<Trait>,
+    /// A key of the config gave the check something to expect.
+    was_configured: bool,
     /// The check's advice, for when the peers show that something is wrong.
     advice: &'static str,
 }
 
 impl Row<'_> {
     pub fn plain(check: Check) -> Self {
-        Row { check, surveyed: None, traits: Vec::new(), advice: "" }
+        Row { check, surveyed: None, traits: Vec::new(), was_configured: false, advice: "" }
     }
 }
 
@@ -75,7 +77,36 @@ fn row<'a>(
     let (part, device) = outcome.device.unzip();
     let check = Check::new(SUITE, definition.name, name, status, outcome.detail).with_advice(advice);
     let check = Check { device, part: part.unwrap_or(Kind::Node), found: outcome.found, ..check };
-    Row { check, surveyed: Some(of), traits: outcome.traits, advice: definition.advice }
+    Row {
+        check,
+        surveyed: Some(of),
+        traits: outcome.traits,
+        was_configured: (definition.is_configured)(&of.1.host),
+        advice: definition.advice,
+    }
+}
+
+/// The rows that stand when two steps made one check on one node.
+pub fn supersede<'a>(earlier: Vec<Row<'a>>, mut later: Vec<Row<'a>>) -> Vec<Row<'a>> {
+    let worst = |rows: &[Row]| check::worst(rows.iter().map(|row| &row.check));
+    let Some(first) = earlier.first() else { return later };
+    let expects_less = first.was_configured && !later.iter().any(|row| row.was_configured);
+    if !worst(&later).replaces(worst(&earlier)) || (worst(&earlier) == Status::Fail && expects_less) {
+        return earlier;
+    }
+    // A reboot clears counters and logs, and repairs nothing.
+    let fails_again = |device: &Option<String>| {
+        later.iter().any(|row| row.check.status == Status::Fail && row.check.device == *device)
+    };
+    let vanished = earlier.into_iter().filter(|row| {
+        row.check.status == Status::Fail && row.check.part != Kind::Node && !fails_again(&row.check.device)
+    });
+    let intermittent = Vec::from_iter(vanished.map(|row| {
+        let detail = format!("intermittent: it passed a later step, but earlier: {}", row.check.detail);
+        Row::plain(Check { status: Status::Warn, detail, ..row.check }.with_advice(crate::FRESH_RUN))
+    }));
+    later.extend(intermittent);
+    later
 }
 
 /// Marks the odd ones out within each hardware class.

@@ -15,7 +15,8 @@ fn judge(node: &Node, gpu: &Gpu, nics: &[&Nic], gpus: usize) -> Outcome {
         return pass(format!("{} is under the same PCIe switch", nic.name)).found(&nic.name);
     }
     // Servers are built with a NIC for every GPU, or for every second or fourth one; not for all but one or two.
-    if 2 * node.own_nic.len() > gpus {
+    let is_by_design = node.config.nic_count.is_some_and(|count| count as usize <= node.own_nic.len());
+    if 4 * node.own_nic.len() >= 3 * gpus && !is_by_design {
         return fail(format!("the GPU has no NIC of its own, as {} of {gpus} have", node.own_nic.len()));
     }
     let placed = || nics.iter().filter_map(|nic| Some((&nic.name, nic.place.as_ref()?)));

@@ -2,7 +2,7 @@
 
 use cvs_judge::finding::Kind;
 use cvs_judge::peers::Trait;
-use cvs_model::host::{Gpu, Kfd, KfdGpu, Vendor};
+use cvs_model::host::{Gpu, Kfd, KfdGpu, Vendor, slot};
 use cvs_model::reading::Reading;
 use cvs_model::text::counted;
 
@@ -25,9 +25,9 @@ pub fn count(node: &Node) -> Judged {
     let counted = match (node.config.gpu_count, board) {
         (Some(expected), _) => wrong_count(gpus.len(), expected).unwrap_or(pass(listing)),
         (None, _) if gpus.is_empty() => graded(Grade::NoHardware, NO_GPU),
-        // A virtual machine is given one, two or four of a board's GPUs.
-        (None, Some(board)) if board % gpus.len() != 0 => {
-            warn(format!("{listing}, which comes on a board of {board}"))
+        // A virtual machine is given at most half of a board's GPUs.
+        (None, Some(board)) if (board / 2 + 1..board).contains(&gpus.len()) => {
+            fail(format!("{listing}, which comes on a board of {board}"))
         }
         (None, _) => pass(listing),
     };
@@ -61,10 +61,6 @@ fn is_usable(gpu: &Gpu, kfd: Option<&Kfd>) -> Judged<()> {
 }
 
 /// The compute driver's addresses have no function number.
-fn slot(address: &str) -> &str {
-    address.rsplit_once('.').map_or(address, |(slot, _)| slot)
-}
-
 fn kfd_gpu<'a>(kfd: &'a Kfd, gpu: &Gpu) -> Option<&'a KfdGpu> {
     kfd.gpus.get(&format!("{}.0", slot(&gpu.place.address)))
 }

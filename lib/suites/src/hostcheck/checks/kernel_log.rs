@@ -8,10 +8,12 @@ use cvs_model::text::counted;
 use super::errors::sole_device_below;
 use crate::hostcheck::kernel_log::kinds::{self, EventKind};
 use crate::hostcheck::node::Node;
-use crate::hostcheck::outcome::{Grade, Judged, Outcome, graded, outcome, pass, required};
+use crate::hostcheck::outcome::{Grade, Judged, Outcome, graded, outcome, pass, required, warn};
 
 pub const SAVE_EVIDENCE: &str =
     "Have root run share/save-evidence.sh DIR on the node, and add --evidence DIR.";
+
+const STALE_HOURS: u64 = 24;
 
 struct Seen<'a> {
     event: &'a KernelEvent,
@@ -39,15 +41,22 @@ pub fn check(node: &Node) -> Judged {
             None => devices.push((device, vec![own])),
         }
     }
-    if devices.is_empty() {
-        let start = if log.wrapped { "; its start is overwritten" } else { "" };
-        return Ok(vec![pass(format!(
-            "no fault in {} of {}{start}",
-            counted(log.lines, "line"),
-            log.source
-        ))]);
+    let mut outcomes =
+        Vec::from_iter(devices.iter().map(|(device, events)| of_device(node.host, *device, events)));
+    if let Some(hours) = log.age_hours.filter(|&hours| hours >= STALE_HOURS) {
+        outcomes.push(
+            warn(format!(
+                "the evidence is {} old, and no later fault shows",
+                counted(hours as usize / 24, "day")
+            ))
+            .advice(SAVE_EVIDENCE),
+        );
     }
-    Ok(devices.iter().map(|(device, events)| of_device(node.host, *device, events)).collect())
+    if outcomes.is_empty() {
+        let start = if log.wrapped { "; its start is overwritten" } else { "" };
+        outcomes.push(pass(format!("no fault in {} of {}{start}", counted(log.lines, "line"), log.source)));
+    }
+    Ok(outcomes)
 }
 
 /// One GPU's fatal error resets its whole hive, and some of a driver's lines name no device.

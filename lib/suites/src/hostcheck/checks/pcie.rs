@@ -2,7 +2,7 @@
 //! package, and reads full speed whatever its slot does.
 
 use cvs_judge::peers::Trait;
-use cvs_model::host::{Host, PciPlace, PcieLink};
+use cvs_model::host::{Gpu, Host, PciPlace, PcieLink, Vendor};
 use cvs_model::reading::{Gap, Reading, optional};
 
 use crate::hostcheck::models;
@@ -23,14 +23,20 @@ struct Hop<'a> {
 struct Expected {
     speed: Option<f64>,
     lanes: Option<u32>,
-    /// The device slows its link while it is idle.
-    saves_power: bool,
+    /// The hops, counted from the device, that it slows while it is idle.
+    idle_hops: usize,
 }
 
 pub fn gpu_links(node: &Node) -> Judged {
     let (speed, lanes) = (node.config.gpu_pcie_speed, node.config.gpu_pcie_width);
-    let judge = |gpu| {
-        let expected = Expected { speed, lanes, saves_power: !models::is_instinct(gpu) };
+    let judge = |gpu: &Gpu| {
+        let idle_hops = match gpu.vendor {
+            Vendor::Nvidia => 1,
+            Vendor::Amd if models::is_instinct(gpu) => 0,
+            // A Radeon's slot is the second hop, past the switch in its package.
+            Vendor::Amd => 2,
+        };
+        let expected = Expected { speed, lanes, idle_hops };
         settled(judge(node.host, &gpu.place, expected)).on_gpu(gpu)
     };
     Ok(node.gpus()?.iter().map(judge).collect())
@@ -38,7 +44,7 @@ pub fn gpu_links(node: &Node) -> Judged {
 
 pub fn nic_links(node: &Node) -> Judged {
     let configured =
-        Expected { speed: node.config.nic_pcie_speed, lanes: node.config.nic_pcie_width, saves_power: false };
+        Expected { speed: node.config.nic_pcie_speed, lanes: node.config.nic_pcie_width, idle_hops: 0 };
     let nics = node.nics()?;
     let has_back_end = nics.iter().any(|nic| node.role(nic) > Role::Other);
     let outcomes = nics.into_iter().map(|nic| {
@@ -84,6 +90,9 @@ fn hops<'a>(host: &Host, place: &'a PciPlace) -> Reading<Vec<Hop<'a>>> {
 fn judge(host: &Host, place: &PciPlace, expected: Expected) -> Judged<Outcome> {
     let Some(own) = host.pci.get(&place.address) else { return unknown("the link was not read").stop() };
     match (&own.link, &own.max_link) {
+        (Ok(link), _) if *link == PcieLink::DEAD => {
+            return fail("the device does not answer: it has fallen off the bus").stop();
+        }
         (Err(gap), Ok(_)) => return unknown(format!("{gap}; it may have fallen off the bus")).stop(),
         (link, _) => link.as_ref()?,
     };
@@ -104,19 +113,20 @@ fn judge(host: &Host, place: &PciPlace, expected: Expected) -> Judged<Outcome> {
     };
     let throughput = |hop: &&Hop| (hop.now.gt_per_s * f64::from(hop.now.lanes)) as u64;
     let narrow = hops.iter().filter(|hop| hop.now.lanes < wanted(hop).lanes).min_by_key(throughput);
-    let slow = hops.iter().filter(|hop| hop.now.gt_per_s < wanted(hop).gt_per_s).min_by_key(throughput);
+    let (own_hops, others) = hops.split_at(expected.idle_hops.min(hops.len()));
+    let [idling, slow] = [own_hops, others]
+        .map(|hops| hops.iter().filter(|hop| hop.now.gt_per_s < wanted(hop).gt_per_s).min_by_key(throughput));
     let exceeds = expected.speed.is_some_and(|speed| weakest.gt_per_s > speed)
         || expected.lanes.is_some_and(|lanes| weakest.lanes > lanes);
     let own_lanes = own.max_link.as_ref().map_or(0, |max| max.lanes);
 
-    let judged = match (narrow, slow) {
+    let judged = match (narrow.or(slow), idling) {
         (Some(hop), _) => fail(shortfall(hop)),
-        (None, Some(hop)) if expected.saves_power => {
+        (None, Some(hop)) => {
             let detail = format!("{}; this GPU may slow its link while idle", shortfall(hop));
             let unsure = if expected.speed.is_some() { unknown(detail) } else { warn(detail) };
             unsure.advice("Run this check again while the GPU is under load.")
         }
-        (None, Some(hop)) => fail(shortfall(hop)),
         _ if exceeds => {
             let configured = PcieLink {
                 gt_per_s: expected.speed.unwrap_or(weakest.gt_per_s),
@@ -133,7 +143,7 @@ fn judge(host: &Host, place: &PciPlace, expected: Expected) -> Judged<Outcome> {
     };
     // Slots differ by design, so a link is compared with the same slot of the other nodes.
     let mut traits = vec![Trait::at_least("link width", weakest.lanes.into(), format!("x{}", weakest.lanes))];
-    if !expected.saves_power {
+    if expected.idle_hops == 0 {
         traits.push(Trait::at_least("link speed", weakest.gt_per_s, format!("{} GT/s", weakest.gt_per_s)));
     }
     let traits = traits.into_iter().map(|shared| shared.scoped_to(&place.address)).collect();

@@ -71,16 +71,31 @@ pub fn port_state(node: &Node) -> Judged {
                 counted(expected as usize, "back-end NIC")
             )));
         }
-        _ if node.config.rdma_devices.is_some() => {}
-        _ => {
-            let total = Trait::at_least("RDMA device count", present.len() as f64, present.len());
+        None if node.config.rdma_devices.is_none() => {
             if !present.is_empty() {
                 outcomes.push(pass(counted(present.len(), "RDMA device")).found(present.len()));
             }
-            outcomes.last_mut().into_iter().for_each(|last| last.traits.push(total.clone()));
+            let counts = [
+                Trait::at_least("back-end NIC count", back_end as f64, back_end),
+                Trait::same("other RDMA device count", present.len() - back_end),
+            ];
+            outcomes.last_mut().into_iter().for_each(|last| last.traits.extend(counts.clone()));
         }
+        _ => {}
+    }
+    if node.gpus().is_ok() && node.config.rdma_devices.is_none() {
+        let idle = |address: &String| {
+            let judged = warn("the NIC is on the bus, but no RDMA driver has it").on(Kind::Nic, address);
+            judged.advice("Load its RDMA driver (mlx5_ib, bnxt_re or ionic_rdma), or list the NICs that matter in rdma_devices.")
+        };
+        outcomes.extend(node.host.driverless_nics.iter().map(idle));
     }
     Ok(outcomes)
+}
+
+/// What is the same port on another node. Names shift when a device is missing; addresses do not.
+fn same_port(nic: &Nic, port: &Port) -> String {
+    format!("{}/{}", nic.place.as_ref().map_or(&nic.name, |place| &place.address), port.number)
 }
 
 fn state_of(node: &Node, nic: &Nic, port: &Port) -> Judged<Outcome> {
@@ -107,23 +122,22 @@ fn state_of(node: &Node, nic: &Nic, port: &Port) -> Judged<Outcome> {
         }
         _ => warn(format!("the port is {state} ({physical}); it may be a spare")),
     };
-    let shared = Trait::at_least(
-        "this port",
-        f64::from(u8::from(port.is_active())),
-        if port.is_active() { "active" } else { "down" },
-    );
-    Ok(judged.found(state).with_trait(shared.scoped_to(&port_name(nic, port))))
+    let shown = if port.is_active() { "active" } else { "down" };
+    let is_known_spare = node.role(nic) == Role::Other && !node.own_nic.is_empty();
+    let shared = match is_known_spare {
+        true => Trait::same("this spare port", shown),
+        false => Trait::at_least("this port", f64::from(u8::from(port.is_active())), shown),
+    };
+    Ok(judged.found(state).with_trait(shared.scoped_to(&same_port(nic, port))))
 }
 
 pub fn rate(node: &Node) -> Judged {
     each_active_port(node, |nic, port| {
         let (rate, role) = (*required(&port.gbit_per_s)?, node.role(nic));
-        let twins = node
-            .host
-            .nics
-            .iter()
-            .flatten()
-            .filter(|other| other.model == nic.model && node.role(other) == role);
+        let twins =
+            node.host.nics.iter().flatten().filter(|other| {
+                (role == Role::BackEnd || other.model == nic.model) && node.role(other) == role
+            });
         let twins: Vec<f64> = twins.filter_map(active_rate).collect();
         let faster: Vec<f64> = twins.iter().copied().filter(|&other| other > rate).collect();
         let judged = match node.config.rdma_rate.filter(|_| role > Role::Other) {
@@ -136,7 +150,7 @@ pub fn rate(node: &Node) -> Judged {
             None => pass(format!("{rate} Gb/s")),
         };
         let shared = Trait::at_least("port rate", rate, format!("{rate} Gb/s"));
-        Ok(judged.found(rate).with_trait(shared.scoped_to(&port_name(nic, port))))
+        Ok(judged.found(rate).with_trait(shared.scoped_to(&same_port(nic, port))))
     })
 }
 

@@ -34,18 +34,20 @@ impl Records {
             self.in_boot_table = true;
             return true;
         }
-        let Some((tag, text)) = line.message.split_once(MARK).map(|(tag, text)| (tag, text.trim())) else {
+        let Some((before, text)) = line.message.split_once(MARK) else { return false };
+        // amdgpu and the machine-check handler borrow the mark.
+        if before.contains("amdgpu") || before.ends_with("mce: ") {
             return false;
-        };
-        let is_numbered = tag.starts_with('{') && tag.ends_with('}');
+        }
+        let tag = before.rfind('{').filter(|_| before.ends_with('}')).map_or("", |start| &before[start..]);
+        let (text, is_numbered) = (text.trim(), !tag.is_empty());
         let severity = text.strip_prefix("event severity:").map(str::trim);
         let starts_anew =
             |open: &Record| text.starts_with(HEADER) || (severity.is_some() && open.severity.is_some());
-        // Machine checks have the same mark, with no number and with lines of their own.
+        // AMD's decoded machine checks have the bare mark too, with lines of their own.
         let is_field =
             ["Error ", "section", "device_id:", "It has been"].iter().any(|field| text.starts_with(field));
-        if !(is_numbered || (tag.is_empty() && (is_field || severity.is_some() || text.starts_with(HEADER))))
-        {
+        if !(is_numbered || is_field || severity.is_some() || text.starts_with(HEADER)) {
             return false;
         }
         let open = self.records.iter().rev().take(8).position(|record| record.tag == tag);

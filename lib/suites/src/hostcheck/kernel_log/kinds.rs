@@ -35,7 +35,7 @@ pub const FATAL_XIDS: [u32; 17] =
     [46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158];
 
 #[rustfmt::skip]
-pub static KINDS: [EventKind; 37] = {
+pub static KINDS: [EventKind; 39] = {
     use Kind::{Gpu, Nic, Node};
     use Status::{Fail, Pass, Warn};
     [
@@ -69,7 +69,8 @@ pub static KINDS: [EventKind; 37] = {
             "gpu reset begin", "gpu reset succeeded", "gpu reset # succeeded", "vram is lost due to gpu reset",
         ])),
         spreading(kind("gpu-queue-stuck", Fail, Gpu, &[
-            "might be in an unrecoverable state", "fence wait loop timeout expired", "queue preemption failed",
+            "might be in an unrecoverable state", "might be in unrecoverable state", "queue preemption time out",
+            "fence wait loop timeout expired", "queue preemption failed",
             "mes * failed to respond", "mes failed to response",
         ])),
         kind("gpu-firmware-stall", Fail, Gpu, &["not done with your previous command", "smu * response 0xffffffff"]),
@@ -77,6 +78,7 @@ pub static KINDS: [EventKind; 37] = {
         kind("gpu-ras-correctable", Warn, Gpu, &[
             "# correctable hardware errors", "# new correctable hardware errors", "# deferred hardware errors",
             "# new deferred hardware errors", "accelerator check architecture events logged", "poison is created",
+            "ras records * exceeds * of threshold",
         ]),
         kind("benign", Pass, Node, &["hardware errors detected", "no hardware error"]),
         kind("gpu-page-fault", Warn, Gpu, &["amdgpu * page fault"]),
@@ -87,6 +89,7 @@ pub static KINDS: [EventKind; 37] = {
         kind("nic-health-fatal", Fail, Nic, &[
             "health compromised", "mlx5_core * fatal error # detected", "health recovery flow aborted",
             "health recovery failed", "will cause a leak of a command resource", "mlx4_core * internal error detected",
+            "fatal firmware reset event", "synd * unrecoverable hardware error", "health issue observed",
             "firmware fatal reset event", "mlx5_core probe of * failed with error", "probe with driver mlx5_core failed",
             "bnxt_en probe of * failed with error", "probe with driver bnxt_en failed",
             "ionic probe of * failed with error", "probe with driver ionic failed",
@@ -122,7 +125,11 @@ pub static KINDS: [EventKind; 37] = {
             "bug soft lockup", "blocked for more than", "rcu * detected stall", "rcu * detected stalls", "warning cpu * pid * at",
             "cpu clock throttled",
         ]),
-        kind("disk-failed", Fail, Node, &["remounting filesystem read only", "nvme * controller is down"]),
+        kind("disk-failed", Fail, Node, &[
+            "remounting filesystem read only", "xfs * shutting down filesystem", "nvme * controller is down",
+        ]),
+        kind("disk-error", Warn, Node, &["critical medium error"]),
+        kind("pcie-link-down", Warn, Node, &["pciehp * link down"]),
         kind("iommu-fault", Warn, Node, &["io_page_fault", "dmar * fault reason"]),
         kind("out-of-memory", Warn, Node, &["out of memory killed process", "out of memory kill process", "oom kill constraint"]),
         kind("gpu-driver-error", Warn, Gpu, &["amdgpu * error", "amdgpu * failed"]),

@@ -1,7 +1,22 @@
 //! One line of a kernel log, in any of the styles of dmesg, syslog, the journal and `/dev/kmsg`.
 
-/// What tools print in place of a log that they may not read.
-const REFUSALS: [&str; 7] = ["dmesg: ", "sudo: ", "cat: ", "bash: ", "sh: ", "-- ", "Hint: "];
+/// The starts, and the telling words, of what tools print in place of a log that they could not get.
+const TOOLS: [&str; 12] = [
+    "dmesg:",
+    "journalctl:",
+    "sudo:",
+    "[sudo]",
+    "cat:",
+    "bash:",
+    "-bash:",
+    "sh:",
+    "ssh:",
+    "srun:",
+    "-- ",
+    "Hint:",
+];
+const REFUSALS: [&str; 7] =
+    ["dmesg: ", "not found", "not permitted", "Permission denied", "No such file", "password", "ssh"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Line<'a> {
@@ -14,7 +29,7 @@ pub struct Line<'a> {
 /// `None` for a line that is not the kernel's.
 pub fn parse(text: &str) -> Option<Line<'_>> {
     let mut line = Line { message: text.trim(), ..Line::default() };
-    if line.message.is_empty() || REFUSALS.iter().any(|refusal| line.message.starts_with(refusal)) {
+    if line.message.is_empty() || TOOLS.iter().any(|tool| line.message.starts_with(tool)) {
         return None;
     }
     if let Some((priority, sequence, time, message)) = kmsg_record(line.message) {
@@ -34,11 +49,31 @@ pub fn parse(text: &str) -> Option<Line<'_>> {
     } else if is_from_a_program(line.message) {
         return None;
     }
+    // pdsh, clush and srun --label put the node or task first.
+    if let Some((_, rest)) =
+        line.message.split_once(": ").filter(|(label, rest)| !label.contains(' ') && stamp(rest).is_some())
+    {
+        line.message = rest;
+    }
     while let Some((stamp, rest)) = stamp(line.message) {
         line.time = line.time.or(Some(stamp));
         line.message = rest.trim_start();
     }
     Some(line)
+}
+
+impl Line<'_> {
+    /// A file of prose, errors or binary data holds no fault, but is no evidence of health either.
+    pub fn is_evidence(&self) -> bool {
+        let text = self.message;
+        let has_a_prefix = (text.contains(": ") && !text.starts_with(['"', '{']))
+            || text.starts_with('[')
+            || text.starts_with("Linux ")
+            || text.contains("]: ");
+        let is_refusal = || REFUSALS.iter().any(|words| text.contains(words));
+        !text.contains(['\0', char::REPLACEMENT_CHARACTER])
+            && (self.time.is_some() || (has_a_prefix && !is_refusal()))
+    }
 }
 
 /// `6,3964,206764307,-;text`
@@ -60,7 +95,7 @@ fn decoded_level(text: &str) -> Option<(&str, &str)> {
 
 fn is_syslog_header(header: &str) -> bool {
     let is_clock = |word: &str| {
-        word.matches(':').count() >= 2
+        (word.matches(':').count() >= 2 || word.parse::<f64>().is_ok_and(|seconds| seconds > 1e9))
             && word.starts_with(|first: char| first.is_ascii_digit())
             && !word.ends_with(':')
     };
@@ -89,7 +124,9 @@ fn stamp(text: &str) -> Option<(&str, &str)> {
     let is_time = inside.contains([':', '.'])
         && !inside.contains(['[', '_'])
         && inside.ends_with(|last: char| last.is_ascii_digit() || last == '>');
-    is_time.then(|| (inside.trim(), rest))
+    // Some kernels add the caller's thread or CPU.
+    let is_caller = inside.trim_start().strip_prefix(['T', 'C']).is_some_and(|id| id.parse::<u32>().is_ok());
+    (is_time || is_caller).then(|| (inside.trim(), rest))
 }
 
 /// Removes the colours of `dmesg --color`, which would run into the words beside them.

@@ -30,7 +30,7 @@ pub fn classify(source: &str, text: &str, ignored: &[String]) -> Reading<KernelL
         first_sequence = first_sequence.or(line.sequence);
         let lower = line.message.to_ascii_lowercase();
         let event = if records.take(&line) { None } else { event_of(&line, &lower) };
-        lines += usize::from(event.is_some() || looks_like_the_kernel(&line));
+        lines += usize::from(event.is_some() || line.is_evidence());
         event.into_iter().filter(|_| !is_ignored(&lower)).for_each(|(event, form)| events.add(event, form));
     }
     for event in records.into_events().filter(|event| !is_ignored(&event.message.to_ascii_lowercase())) {
@@ -47,19 +47,9 @@ pub fn classify(source: &str, text: &str, ignored: &[String]) -> Reading<KernelL
         source: source.into(),
         lines,
         wrapped: first_sequence.is_some_and(|first| first > 0),
+        age_hours: None,
         events: events.list,
     })
-}
-
-/// A file of prose or binary data holds no fault, but is no evidence of health either.
-fn looks_like_the_kernel(line: &Line) -> bool {
-    let is_text = !line.message.contains(['\0', char::REPLACEMENT_CHARACTER]);
-    let has_a_prefix =
-        line.message.contains(": ") || line.message.starts_with('[') || line.message.starts_with("Linux ");
-    is_text
-        && (line.time.is_some()
-            || (has_a_prefix && !line.message.starts_with(['"', '{']))
-            || line.message.contains("]: "))
 }
 
 /// What tells one line of an event from its others.
@@ -70,6 +60,10 @@ struct Form {
 }
 
 fn event_of(line: &Line, lower: &str) -> Option<(KernelEvent, Form)> {
+    // A loop device is a job's container image, and not the node's disk.
+    if lower.contains("(loop") {
+        return None;
+    }
     let words = phrase::words(lower);
     let (kind, form) = xid(lower, &words).or_else(|| machine_check(&words)).or_else(|| {
         let (kind, phrase) = phrase::recognise(&words).filter(|(kind, _)| kind.status != Status::Pass)?;

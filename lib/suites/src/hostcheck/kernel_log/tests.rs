@@ -12,7 +12,11 @@ fn event(kind: &str, device: &str, count: usize) -> (String, Option<String>, usi
     (kind.into(), Some(device.to_string()).filter(|device| !device.is_empty()), count)
 }
 
-const STYLES: [&str; 13] = [
+const STYLES: [&str; 17] = [
+    "[  812.123456][  T1234] ",
+    "[  812.123456] [    C0] ",
+    "1725961028.123456 node1 kernel: ",
+    "node1: [  812.123456] ",
     "",
     "[   37.766927] ",
     "[  +0.000017] ",
@@ -87,6 +91,12 @@ fn a_machine_check_is_judged_by_its_status_word() {
 }
 
 #[test]
+fn a_jobs_image_is_not_the_nodes_disk() {
+    assert_eq!(events("[1.0] EXT4-fs (loop3): Remounting filesystem read-only"), []);
+    assert_eq!(events("[1.0] EXT4-fs (md0): Remounting filesystem read-only"), [event("disk-failed", "", 1)]);
+}
+
+#[test]
 fn what_programs_log_is_not_the_kernels() {
     let log = "6,1,5,-;pci: ok\n30,2,6,-;test: GPU reset begin\nAug  8 01:33:26 node01 exporter[81]: saw GPU reset begin";
     assert_eq!(events(log), []);
@@ -98,6 +108,10 @@ fn a_refusal_or_a_file_that_is_no_log_is_a_gap() {
         "dmesg: read kernel buffer failed: Operation not permitted",
         "sudo: a password is required",
         "-- No entries --",
+        "[sudo] password for ada:\nada is not in the sudoers file.",
+        "/bin/sh: 1: dmesg: not found",
+        "ssh: connect to host n3 port 22: No route to host",
+        "srun: error: n3: task 0: Exited with exit code 1\nn3: dmesg: read kernel buffer failed",
     ];
     for text in refusals.into_iter().chain(["", " \n\n", "shopping list", "\u{fffd}\0: \0"]) {
         assert!(classify("log", text, &[]).is_err(), "{text}");
