@@ -60,7 +60,7 @@ fn no_check_passes_on_an_empty_capture() {
 
 #[test]
 fn os_release() {
-    for spelling in ["Ubuntu 24.04.1 LTS", "ubuntu 24.04", "24.04"] {
+    for spelling in ["Ubuntu 24.04.1 LTS", "ubuntu 24.04", "Ubuntu\u{a0}24.04", "24.04"] {
         case("os_release", &format!(r#""os_version": "{spelling}""#), as_built, "pass");
     }
     case("os_release", r#""os_version": "Ubuntu 24.04.2 LTS""#, as_built, "fail: found Ubuntu 24.04.1 LTS");

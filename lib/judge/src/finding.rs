@@ -7,6 +7,8 @@ use serde::Serialize;
 
 use crate::check::Check;
 
+const MOST_NAMED_DEVICES: usize = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -42,7 +44,13 @@ impl Finding {
     pub fn place(&self) -> String {
         let nodes = hostlist::fold(&self.nodes);
         let device = self.device.as_deref().unwrap_or_default();
+        let devices = device.split(',').count();
         match self.kind {
+            Kind::Gpu if devices > MOST_NAMED_DEVICES => format!("{nodes}, {devices} GPUs"),
+            Kind::Nic if devices > MOST_NAMED_DEVICES => format!("{nodes}, {devices} NICs"),
+            Kind::Cluster if devices > MOST_NAMED_DEVICES => {
+                format!("all nodes ({nodes}), {devices} devices each")
+            }
             Kind::Path => self.nodes.join(" to "),
             Kind::Switch => format!("switch {device} (above {nodes})"),
             Kind::Ambiguous => format!("one or more of {nodes}"),

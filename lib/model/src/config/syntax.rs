@@ -86,7 +86,8 @@ fn first_too_deep(text: &str) -> Option<usize> {
 
 fn convert(value: ast::Value, line_of: &impl Fn(usize) -> usize) -> Value {
     match value {
-        ast::Value::StringLit(string) => Value::Scalar(string.value.trim().into()),
+        // Text pasted from a web page has no-break spaces, which look like the plain ones that nodes report.
+        ast::Value::StringLit(string) => Value::Scalar(string.value.trim().replace(char::is_whitespace, " ")),
         ast::Value::NumberLit(number) => Value::Scalar(number.value.into()),
         ast::Value::BooleanLit(boolean) => Value::Scalar(boolean.value.to_string()),
         ast::Value::NullKeyword(_) => Value::Scalar(String::new()),

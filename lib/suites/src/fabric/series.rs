@@ -196,11 +196,19 @@ impl<'a> Series<'a> {
             }
             // Healthy ranks of one node differ severalfold, by which cores and caches they share.
             (None, _) if class == Class::SameNode => None,
-            (None, Better::Higher) => {
-                median.map(|median| (near(median), format!("{LEAST_BANDWIDTH} x the median")))
-            }
+            (None, Better::Higher) => median.map(|median| {
+                (near(median), format!("{LEAST_BANDWIDTH} x the healthy pairs' median, {}", figure(median)))
+            }),
             (None, Better::Lower) => median.map(|median| {
-                (near(median), format!("{} x the median, and {} us above it", MOST_LATENCY.0, MOST_LATENCY.1))
+                (
+                    near(median),
+                    format!(
+                        "{} x the healthy pairs' median, {}, and at least {} us more",
+                        MOST_LATENCY.0,
+                        figure(median),
+                        MOST_LATENCY.1
+                    ),
+                )
             }),
         };
         let fixed = match self.test {
