@@ -5,6 +5,7 @@ mod fabric_local;
 mod host_checks;
 mod host_corpus;
 mod host_live;
+mod host_node;
 mod host_peers;
 mod page;
 mod pitfalls;

@@ -73,6 +73,22 @@ fn an_odd_count_passes_both_ways_at_once_under_each_launcher() {
 }
 
 #[test]
+fn a_site_without_pmix_gets_another_launcher() {
+    let Some(scratch) = lab::scratch() else { return };
+    scratch.write("srun", "#!/bin/sh\ncase \"$*\" in *--mpi=pmix*) echo 'no such plugin' >&2; exit 1 ;; esac\nexec /usr/bin/srun \"$@\"\n");
+    let script = format!(
+        "install srun target/debug/; $AS_USER salloc -N2 cvs run fabric bw --out run -- {SMALL} && cat run/steps/*/launch.json"
+    );
+    lab::run(&scratch, "--nodes 2", &script).exits(0).says("\"mpirun\"");
+}
+
+#[test]
+fn srun_with_no_mpi_plugin_is_bad_usage_and_not_a_failed_cluster() {
+    let Some(scratch) = lab::scratch() else { return };
+    lab::run(&scratch, "--nodes 2", "$AS_USER srun -N2 cvs-fabric --out run").exits(2).says("--mpi=pmix");
+}
+
+#[test]
 fn a_node_that_delays_or_corrupts_is_named() {
     let Some(scratch) = lab::scratch() else { return };
     scratch.write("rank.sh", "[ $SLURMD_NODENAME != node03 ] || export LD_PRELOAD=$PWD/target/debug/libfaulty_mpi.so\nexec cvs-fabric \"$@\"");

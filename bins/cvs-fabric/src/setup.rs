@@ -50,6 +50,13 @@ impl Proposal {
             .unwrap_or_else(|| task::fresh_step_id(SUITE));
         let started_ranks = srun.as_ref().map(|srun| srun.tasks).or(task::mpirun_ranks());
         if let Some(srun) = srun {
+            // Open MPI would abort with status 1, which is our code for a failed cluster.
+            let has_pmi = std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with("PMI"));
+            let needs_pmi = Ranks::library().is_some_and(|library| library.starts_with("Open MPI"));
+            ensure!(
+                has_pmi || !needs_pmi,
+                "srun gave the ranks no way to find each other: add --mpi=pmix, or use `cvs run fabric`"
+            );
             // An error comes again once MPI is up, where all ranks learn of it.
             let _ = StepDir::join(&run_dir, &step, &Launch::now(SUITE, srun.nodes, task::arguments()));
         }

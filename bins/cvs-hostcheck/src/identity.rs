@@ -25,6 +25,8 @@ impl Identity {
             let of_directory = || root.file_name().map(|name| name.to_string_lossy().into_owned());
             survey::captured_name(root.into(), flags.timeout).or_else(of_directory)
         };
+        // The supervisor expects this machine, whichever tree is read for it.
+        let root = root.filter(|_| flags.common.step.is_none());
         let node =
             flags.node.clone().or(task::variable("SLURMD_NODENAME")).or_else(|| root.and_then(of_capture));
         let node = node.unwrap_or_else(task::host_name);
