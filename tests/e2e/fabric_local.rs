@@ -123,7 +123,8 @@ fn a_signal_stops_the_ranks_and_leaves_an_incomplete_report() {
     scratch.sh(script).exits(3);
     assert!(entries(&scratch.report("run"), "unknown")[0].contains("the run was interrupted"));
     assert!(scratch.path("run/report.html").exists());
-    scratch.sh("grep -lsa -- \"--out=$PWD/[r]un\" /proc/[0-9]*/cmdline | wc -l").says("0");
+    let survivors = scratch.sh("grep -lsa -- \"--out=$PWD/[r]un\" /proc/[0-9]*/cmdline");
+    assert_eq!(survivors.stdout, "");
 }
 
 #[test]

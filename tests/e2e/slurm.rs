@@ -136,9 +136,10 @@ fn a_long_round_is_not_taken_for_a_stall() {
 #[test]
 fn a_fault_in_mid_run_ends_it_incomplete_with_the_results_so_far() {
     let Some(scratch) = lab::scratch() else { return };
+    // The fault comes half a second into the second round, which lasts three times that.
     for fault in ["cut", "freeze"] {
         let script = format!(
-            "(until grep -qs pairs {fault}/steps/*/node03.*; do sleep 0.05; done; slurm-lab {fault} node03) &
+            "(until grep -qs pairs {fault}/steps/*/node03.*; do sleep 0.05; done; sleep 0.5; slurm-lab {fault} node03) &
              $AS_USER salloc --no-kill -N4 cvs run fabric bw --out {fault} --timeout 5 -- -U -B 1M -b 8"
         );
         lab::run(&scratch, "--nodes 4 --rate 100", &script).exits(3).says("waiting 5 s for node03");
