@@ -32,6 +32,10 @@ fn device_access() {
         )
     };
     check("true").exits(0).says("all 17 device files open");
+    tree.spoil(&pci(0, Part::Gpu, "vendor"));
+    check("true").exits(3).says("cannot read");
+    tree.remove(&pci(0, Part::Gpu, "vendor"));
+    tree.set(&pci(0, Part::Gpu, "vendor"), "0x1002");
     check("chmod 660 tree/dev/kfd").exits(1).says("this user may not open /dev/kfd");
     check("rm tree/dev/infiniband/uverbs3").exits(1).says("missing device files: /dev/infiniband/uverbs3");
     check("mkdir tree/dev/infiniband/uverbs3").exits(3);

@@ -238,6 +238,13 @@ fn a_step_gets_the_jobs_gpus_however_the_job_asked_for_them() {
 }
 
 #[test]
+fn a_job_whose_gpus_cannot_be_asked_for_is_not_taken_to_have_none() {
+    let Some(scratch) = lab::scratch() else { return };
+    let script = "ln -s /bin/false target/debug/scontrol; $AS_USER salloc -N1 --exclusive cvs run hostcheck";
+    lab::run(&scratch, "--nodes 1", script).exits(2).says("scontrol cannot show job 1's GPUs");
+}
+
+#[test]
 fn the_supervisor_refuses_to_run_inside_a_step_but_a_job_may_be_submitted_from_one() {
     let Some(scratch) = lab::scratch() else { return };
     let script = "$AS_USER srun -N1 sbatch --wait -N2 share/hostcheck.sbatch os_release --out run && $AS_USER srun -N1 cvs run hostcheck";

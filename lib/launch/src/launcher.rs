@@ -8,7 +8,7 @@ use cvs_node::child::{self, CommandLine};
 
 use crate::slurm::{Allocation, QUERY_DEADLINE};
 
-/// What rank 0 prints, before the size of its world, when it is started with `--probe`.
+/// What each rank prints, before the size of its world, when it is started with `--probe`.
 pub const PROBE_REPLY: &str = "@cvs-world";
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]

@@ -63,6 +63,7 @@ impl Allocation {
         let cpus_per_node = fewest_cpus(&variable("SLURM_JOB_CPUS_PER_NODE").unwrap_or_default());
         let details =
             child::output(&CommandLine::new(["scontrol", "--details", "show", "job", &job]), QUERY_DEADLINE)?;
+        ensure!(details.status.success(), "scontrol cannot show job {job}'s GPUs: {}", details.stderr.trim());
         Ok(Some(Allocation { nodes, lost_nodes, cpus_per_node, gpus_per_node: fewest_gpus(&details.stdout) }))
     }
 

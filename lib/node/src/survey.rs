@@ -119,7 +119,7 @@ fn read_host(
     }
     let host = Host {
         driverless_nics: nics.as_ref().map(|nics| rdma::driverless(tree, nics)).unwrap_or_default(),
-        device_files: open_device_files(tree, gpus.as_deref().unwrap_or_default()),
+        device_files: open_device_files(tree, &gpus),
         kernel_log: raw_log
             .as_ref()
             .map_err(Gap::from)
@@ -164,10 +164,10 @@ fn kernel_log(source: &Tree, node: &Tree) -> Reading<RawLog> {
     }
 }
 
-fn open_device_files(tree: &Tree, gpus: &[Gpu]) -> Reading<BTreeMap<String, Reading<()>>> {
+fn open_device_files(tree: &Tree, gpus: &Reading<Vec<Gpu>>) -> Reading<BTreeMap<String, Reading<()>>> {
     if !tree.is_live() {
         return Err(Gap::new(GapKind::Absent, "a capture cannot show which devices a job may open"));
     }
-    let files = [gpu::device_files(tree, gpus)?, rdma::device_files(tree)?].concat();
+    let files = [gpu::device_files(tree, gpus.as_ref()?)?, rdma::device_files(tree)?].concat();
     Ok(files.into_iter().map(|file| (file.clone(), tree.open_device(&file))).collect())
 }
