@@ -135,6 +135,12 @@ impl Scratch {
         self.run(&[], script)
     }
 
+    /// Like `sh`, for a script that measures: no other test runs meanwhile.
+    pub fn sh_alone(&self, script: &str) -> Ran {
+        let _alone = MACHINE.write();
+        self.run(&[], script)
+    }
+
     fn run(&self, wrapper: &[&str], script: &str) -> Ran {
         let as_user = if is_root() { "setpriv --reuid 65534 --regid 65534 --clear-groups" } else { "" };
         let mut command = Command::new("timeout");
@@ -161,6 +167,7 @@ impl Scratch {
                 ("OMPI_MCA_pml", "ob1"),
                 ("OMPI_MCA_btl", "self,vader"),
                 ("OMPI_MCA_oob_tcp_if_include", "lo"),
+                ("OMPI_MCA_mpi_yield_when_idle", "1"),
             ])
             .envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")])
             .stdin(Stdio::null())

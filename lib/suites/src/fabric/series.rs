@@ -33,6 +33,8 @@ const MOST_SCATTER_ALLOWANCE: f64 = 0.2;
 #[derive(Clone, Copy, Default)]
 struct Link {
     sweep: Option<f64>,
+    /// Of the values that a retest could still follow.
+    best: Option<f64>,
     latest: Option<f64>,
     attempt: u8,
     cpu_wait: f32,
@@ -105,7 +107,9 @@ impl<'a> Series<'a> {
     /// What a direction's sweep contributes to the reference. When both run at once and share a bottleneck,
     /// one ends early and reads up to twice the rate that the pair kept up, so the slower counts for both.
     fn yardstick(&self, from: u32, to: u32) -> Option<f64> {
-        let (own, back) = (self.link(from, to).sweep?, self.link(to, from).sweep);
+        // A hiccup in the sweep of the best pair would otherwise lower the bar for all.
+        let value = |link: &Link| if self.tolerance().is_some() { link.best } else { link.sweep };
+        let (own, back) = (value(self.link(from, to))?, value(self.link(to, from)));
         Some(back.filter(|_| self.is_simultaneous()).map_or(own, |back| own.min(back)))
     }
 
@@ -130,7 +134,11 @@ impl<'a> Series<'a> {
                     }
                     let link = &mut self.links[index];
                     let sweep = if pairs.attempt == 0 { Some(value) } else { link.sweep };
-                    *link = Link { sweep, latest: Some(value), attempt: pairs.attempt, cpu_wait, ..*link };
+                    let candidates =
+                        link.best.into_iter().chain((pairs.attempt < self.test.retests()).then_some(value));
+                    let best = candidates.min_by(|a, b| self.test.better().best_first(*a, *b));
+                    *link =
+                        Link { sweep, best, latest: Some(value), attempt: pairs.attempt, cpu_wait, ..*link };
                 }
             }
             Record::WrongData(wrong) if wrong.test == self.test.name() => {

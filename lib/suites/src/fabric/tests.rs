@@ -126,6 +126,18 @@ fn btol_judges_against_the_best() {
 }
 
 #[test]
+fn a_hiccup_of_the_best_pair_does_not_lower_the_bar_of_a_tolerance() {
+    let values = |test, hiccup: f64, good: f64, bad: f64, limits| {
+        let values = move |from, to| if from == 1 || to == 1 { vec![bad; 5] } else { vec![hiccup, good] };
+        judged(&[&step_with(test, limits, nodes(3), values)]).exclude()
+    };
+    let ltol = config::Limits { ltol: Some(2.1), ..Default::default() };
+    assert_eq!(values(Test::Latency, 4000.0, 1.0, 1000.0, ltol), "n1");
+    let btol = config::Limits { btol: Some(0.93), ..Default::default() };
+    assert_eq!(values(Test::Bandwidth, 20.0, 100.0, 50.0, btol), "n1");
+}
+
+#[test]
 fn a_cluster_far_below_its_line_rate_is_one_finding() {
     let on_ports = |count| {
         Vec::from_iter(

@@ -1,5 +1,5 @@
 //! Preloaded into a rank of Open MPI, this stands in for a faulty NIC. `FAULTY_MPI` names the fault:
-//! `corrupt` flips one bit of one message, and `delay` holds back every blocking send.
+//! `corrupt` flips one bit of one message, and `delay` or `crawl` holds back every blocking send.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -55,8 +55,9 @@ pub unsafe extern "C" fn MPI_Send(
     tag: c_int,
     comm: Handle,
 ) -> c_int {
-    if has_fault("delay") {
-        std::thread::sleep(std::time::Duration::from_millis(2));
+    // `crawl` outlasts the time slices that ranks wait for when they share a core.
+    for (_, milliseconds) in [("delay", 2), ("crawl", 80)].into_iter().filter(|(fault, _)| has_fault(fault)) {
+        std::thread::sleep(std::time::Duration::from_millis(milliseconds));
     }
     unsafe { PMPI_Send(as_sent(data, count, tag), count, kind, to, tag, comm) }
 }
