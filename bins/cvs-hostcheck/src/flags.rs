@@ -17,8 +17,11 @@ Exit codes: 0 pass, 1 fail, 2 bad usage or config, 3 incomplete.";
 
 /// Checks the host, GPU and NIC configuration of this node, as an ordinary user.
 #[derive(clap::Parser)]
-#[command(version, after_help = EXAMPLES)]
+#[command(version, after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
 pub struct Flags {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
     #[command(flatten)]
     pub common: MeasureFlags,
 
@@ -45,4 +48,10 @@ pub struct Flags {
     /// The time for all reads; one read gets a sixth of it
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
     pub timeout: Duration,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Read the error counters and the kernel log, and judge what changed since the previous snapshot
+    Snapshot(crate::snapshot::Flags),
 }

@@ -1,14 +1,20 @@
 //! Which node this is, and which step it writes to.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use cvs_launch::task::{self, SrunTask};
 use cvs_model::rundir::StepDir;
 use cvs_node::survey;
-use cvs_suites::hostcheck::SUITE;
 
-use crate::flags::Flags;
+/// What the command line says of it.
+pub struct Claim {
+    pub suite: &'static str,
+    pub node: Option<String>,
+    pub step: Option<String>,
+    pub timeout: Duration,
+}
 
 pub struct Identity {
     pub node: String,
@@ -20,26 +26,26 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn find(flags: &Flags, root: Option<&Path>, run_dir: &Path) -> Result<Identity> {
+    pub fn find(claim: Claim, root: Option<&Path>, run_dir: &Path) -> Result<Identity> {
         let of_capture = |root: &Path| {
             let of_directory = || root.file_name().map(|name| name.to_string_lossy().into_owned());
-            survey::captured_name(root.into(), flags.timeout).or_else(of_directory)
+            survey::captured_name(root.into(), claim.timeout).or_else(of_directory)
         };
         // The supervisor expects this machine, whichever tree is read for it.
-        let root = root.filter(|_| flags.common.step.is_none());
+        let root = root.filter(|_| claim.step.is_none());
         let node =
-            flags.node.clone().or(task::variable("SLURMD_NODENAME")).or_else(|| root.and_then(of_capture));
+            claim.node.clone().or(task::variable("SLURMD_NODENAME")).or_else(|| root.and_then(of_capture));
         let node = node.unwrap_or_else(task::host_name);
         let Some(srun) = SrunTask::current()?.filter(|srun| srun.nodes.contains(&node)) else {
-            let step = flags.common.step.clone().unwrap_or_else(|| task::fresh_step_id(SUITE));
+            let step = claim.step.clone().unwrap_or_else(|| task::fresh_step_id(claim.suite));
             return Ok(Identity { nodes: vec![node.clone()], node, rank: 0, step, is_srun_task: false });
         };
         // A script under srun may call us more than once; each task counts its own calls, and so they agree.
-        let mut step = flags.common.step.clone().unwrap_or(srun.step_id(SUITE));
+        let mut step = claim.step.clone().unwrap_or(srun.step_id(claim.suite));
         let mut call = 1;
         while StepDir::has_rank(run_dir, &step, &node, srun.rank) {
             call += 1;
-            step = format!("{}-{call}", srun.step_id(SUITE));
+            step = format!("{}-{call}", srun.step_id(claim.suite));
         }
         Ok(Identity { node, rank: srun.rank, nodes: srun.nodes, step, is_srun_task: true })
     }

@@ -2,6 +2,7 @@
 
 mod flags;
 mod identity;
+mod snapshot;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -23,8 +24,8 @@ use cvs_node::detach::{self, Finished};
 use cvs_node::survey::{self, Request, Survey};
 use cvs_suites::hostcheck::{self, CHECKS, Config, SUITE, Settings, kernel_log};
 
-use flags::Flags;
-use identity::Identity;
+use flags::{Command, Flags};
+use identity::{Claim, Identity};
 
 const PROGRAM: &str = "cvs-hostcheck";
 
@@ -35,7 +36,11 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let work = || {
-        run(&flags).unwrap_or_else(|error| ended(terminal::complain(PROGRAM, &error, terminal::BAD_USAGE)))
+        let outcome = match &flags.command {
+            Some(Command::Snapshot(flags)) => snapshot::run(flags),
+            None => run(&flags),
+        };
+        outcome.unwrap_or_else(|error| ended(terminal::complain(PROGRAM, &error, terminal::BAD_USAGE)))
     };
     detach::run(work).unwrap_or_else(|error| terminal::complain(PROGRAM, &error, INCOMPLETE)).into()
 }
@@ -48,7 +53,8 @@ fn run(flags: &Flags) -> Result<Finished> {
     let run_dir = flags.common.run.run_dir();
     let (settings, notes) = settings(flags, &run_dir)?;
     let root = flags.root.as_deref().map(|root| directory("--root", root)).transpose()?;
-    let identity = Identity::find(flags, root.as_deref(), &run_dir)?;
+    let claim = Claim { suite: SUITE, node: flags.node.clone(), step: flags.common.step.clone(), timeout: flags.timeout };
+    let identity = Identity::find(claim, root.as_deref(), &run_dir)?;
     if identity.rank == 0 {
         notes.iter().for_each(|note| remark(&format!("{PROGRAM}: warning: {note}")));
     }

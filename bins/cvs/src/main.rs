@@ -53,5 +53,5 @@ fn list(suite: Option<&Suite>) -> Result<u8> {
         say(&SUITES.iter().map(|suite| format!("{:<22}{}\n", suite.name, suite.about)).collect::<String>());
         return Ok(0);
     };
-    suites::run_in_foreground(&[suites::sibling(suite.binary)?, "--list".into()])
+    suites::run_in_foreground(&[cvs_launch::task::sibling(suite.binary)?, "--list".into()])
 }

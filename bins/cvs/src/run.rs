@@ -8,14 +8,14 @@ use cvs_launch::flags::{RunFlags, seconds};
 use cvs_launch::launcher::{self, Launcher};
 use cvs_launch::slurm::Allocation;
 use cvs_launch::supervisor::{Supervisor, shell_line};
-use cvs_launch::task;
+use cvs_launch::task::{self, sibling};
 use cvs_model::hostlist;
 use cvs_model::plan::Launch;
 use cvs_model::rundir::StepDir;
 use cvs_model::terminal::{self, BAD_USAGE, INCOMPLETE, remark, say};
 use cvs_node::child::{self, CommandLine};
 
-use crate::suites::{Suite, run_in_foreground, sibling};
+use crate::suites::{Suite, run_in_foreground};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 

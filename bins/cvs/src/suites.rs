@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use cvs_model::terminal::INCOMPLETE;
 use cvs_model::text::suggestion;
 
@@ -45,17 +45,6 @@ impl Suite {
         };
         SUITES.iter().find(|suite| suite.name.eq_ignore_ascii_case(name)).ok_or_else(unknown)
     }
-}
-
-/// The path of a binary beside this one. `PATH` is not asked: it could hold another version.
-pub fn sibling(binary: &str) -> Result<String> {
-    let path = std::env::current_exe().context("cannot find this program's own path")?.with_file_name(binary);
-    ensure!(
-        path.exists(),
-        "{} is missing; build or install all the binaries in one directory",
-        path.display()
-    );
-    Ok(path.to_string_lossy().into_owned())
 }
 
 /// Runs one of our binaries on this terminal. A crash is not a verdict, and so is incomplete.

@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::check::{Check, Status};
 use crate::finding::{self, Finding};
 use crate::pairwise::Matrix;
+use crate::sweep::{Collected, Ranking, Sweep};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -47,6 +48,9 @@ pub struct Assessment {
     pub checks: Vec<Check>,
     /// In the order in which they were measured.
     pub matrices: Vec<Matrix>,
+    pub sweeps: Vec<Sweep>,
+    pub rankings: Vec<Ranking>,
+    pub collected: Vec<Collected>,
     pub findings: Vec<Finding>,
     pub warnings: Vec<Finding>,
     /// Damage to the run that belongs to no one node.
@@ -107,6 +111,9 @@ impl Assessment {
     pub fn absorb(&mut self, other: Assessment) {
         self.checks.extend(other.checks);
         self.matrices.extend(other.matrices);
+        self.sweeps.extend(other.sweeps);
+        self.rankings.extend(other.rankings);
+        self.collected.extend(other.collected);
         self.findings.extend(other.findings);
         self.warnings.extend(other.warnings);
         self.damage.extend(other.damage);

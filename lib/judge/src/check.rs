@@ -55,7 +55,7 @@ pub struct Check {
     pub advice: String,
     /// The bare value, for tables.
     pub found: Option<String>,
-    /// This only sums up a node's pairwise measurements, which have rows and findings of their own.
+    /// This only sums up a node's measurements, which have rows and findings of their own.
     pub sums_up_pairs: bool,
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cvs_model::hostlist;
 use serde::Serialize;
 
-use crate::check::Check;
+use crate::check::{Check, Status};
 
 const MOST_NAMED_DEVICES: usize = 4;
 
@@ -25,6 +25,15 @@ impl Kind {
     /// Whether leaving the nodes out of a job avoids the fault.
     pub fn excludes_nodes(self) -> bool {
         matches!(self, Kind::Node | Kind::Gpu | Kind::Nic)
+    }
+
+    /// A node never fails for a fault that may be its partner's, or the network's.
+    pub fn status_of_nodes(self) -> Status {
+        match self {
+            Kind::Node | Kind::Gpu | Kind::Nic | Kind::Cluster => Status::Fail,
+            Kind::Ambiguous => Status::Unknown,
+            Kind::Path | Kind::Switch => Status::Warn,
+        }
     }
 }
 
@@ -53,6 +62,7 @@ impl Finding {
             }
             Kind::Path => self.nodes.join(" to "),
             Kind::Switch => format!("switch {device} (above {nodes})"),
+            Kind::Ambiguous if self.nodes.len() == 1 => format!("the test on {nodes}"),
             Kind::Ambiguous => format!("one or more of {nodes}"),
             Kind::Gpu => format!("{nodes} GPU {device}"),
             Kind::Nic => format!("{nodes} NIC {device}"),

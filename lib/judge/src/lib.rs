@@ -8,4 +8,5 @@ pub mod pairwise;
 pub mod peers;
 pub mod schedule;
 pub mod summary;
+pub mod sweep;
 pub mod waiver;

@@ -1,10 +1,12 @@
 //! An assessment as plain text: the verdict, then what to fix.
 
 use cvs_model::text::{counted, printable, shortened};
+use cvs_model::{hostlist, size};
 
 use crate::assessment::{Assessment, Verdict};
 use crate::check::Status;
 use crate::finding::Finding;
+use crate::sweep::{Ranking, Sweep};
 
 /// Entries of one list; the page and `--json` have them all.
 const MOST_ENTRIES: usize = 25;
@@ -34,9 +36,11 @@ pub fn render_troubles(assessment: &Assessment) -> String {
     as_text(&lines)
 }
 
-/// The troubles, then what was skipped, the notes and the nodes to avoid.
+/// The troubles, then the speeds, what was skipped, the notes and the nodes to avoid.
 pub fn render(assessment: &Assessment) -> String {
     let mut lines = Vec::new();
+    speeds(&mut lines, &assessment.sweeps);
+    assessment.rankings.iter().for_each(|ranking| rank(&mut lines, ranking));
     let mut skipped = assessment.by_reason(Status::Skip);
     skipped.iter_mut().for_each(|entry| entry.advice.clear());
     list(&mut lines, "Skipped", &skipped);
@@ -49,6 +53,43 @@ pub fn render(assessment: &Assessment) -> String {
         lines.extend([String::new(), format!("To keep jobs off the faulty nodes: --exclude={exclude}")]);
     }
     render_troubles(assessment) + &as_text(&lines)
+}
+
+/// Each sweep's bus bandwidth at its largest size, and at each size that has a limit.
+fn speeds(lines: &mut Vec<String>, sweeps: &[Sweep]) {
+    let mut entries = Vec::new();
+    for sweep in sweeps.iter().filter(|sweep| sweep.settings.is_empty()) {
+        for curve in sweep.curves.iter().filter(|curve| curve.is_judged) {
+            let limit_at = |size| {
+                let gates = sweep.gates.iter().filter(|gate| gate.name == "bus_bw" && gate.data_type == curve.data_type);
+                gates.filter(|gate| gate.size_bytes == Some(size)).find_map(|gate| gate.limit)
+            };
+            let shown = curve.means.iter().filter(|mean| Some(*mean) == curve.means.last() || limit_at(mean.size_bytes).is_some());
+            let figures = shown.map(|mean| {
+                let limit = limit_at(mean.size_bytes).map(|limit| format!(" (limit {limit:.2})"));
+                format!("{:.2} GB/s at {}{}", mean.bus_bw, size::format(mean.size_bytes), limit.unwrap_or_default())
+            });
+            let (nodes, figures) = (hostlist::fold(&sweep.nodes), Vec::from_iter(figures).join(", "));
+            entries.push(format!("  {} {} on {nodes}: {figures}", sweep.test, curve.data_type));
+        }
+    }
+    if !entries.is_empty() {
+        lines.extend([String::new(), "Bus bandwidth:".into()]);
+        let more = entries.len().saturating_sub(MOST_ENTRIES);
+        lines.extend(entries.into_iter().take(MOST_ENTRIES));
+        lines.extend((more > 0).then(|| format!("  and {more} more, which the report lists")));
+    }
+}
+
+fn rank(lines: &mut Vec<String>, ranking: &Ranking) {
+    lines.extend([String::new(), format!("Settings for {}, by {}:", ranking.test, ranking.measure)]);
+    for place in ranking.places.iter().take(MOST_ENTRIES) {
+        let value = place.bus_bw.map_or(place.status.name().into(), |value| format!("{value:.2}"));
+        lines.push(format!("  {value:>8}  {}", place.settings));
+    }
+    lines.extend(ranking.remark.iter().map(|remark| format!("  {remark}")));
+    lines.extend((!ranking.exports.is_empty()).then(|| "The best:".into()));
+    lines.extend(ranking.exports.iter().cloned());
 }
 
 fn as_text(lines: &[String]) -> String {

@@ -2,6 +2,7 @@
 
 pub mod flags;
 pub mod launcher;
+pub mod observer;
 pub mod progress;
 pub mod slurm;
 pub mod supervisor;

@@ -2,12 +2,15 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
-use cvs_node::child::{Child, CommandLine, Event};
+use anyhow::{Context, Result, bail, ensure};
+use cvs_node::child::{Child, CommandLine, Event, shell_status};
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 use crate::launcher::first_words;
@@ -15,9 +18,20 @@ use crate::progress::{Progress, Signal};
 
 /// The tasks have the same time-out, and need a moment to save what they were waiting for.
 const GRACE: Duration = Duration::from_secs(8);
-const POLL: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(50);
 /// A thousand ranks repeat the same complaint; the log has every line.
 const MOST_ECHOED_LINES: usize = 40;
+
+/// A driver needs this long to stop its own launch and save what it has.
+const DRIVER_GRACE: Duration = Duration::from_secs(20);
+pub const INTERRUPTED: &str = "the run was interrupted";
+
+pub enum Ended {
+    /// As a shell counts it.
+    Exited(i32),
+    /// Why we ended it.
+    Stopped(String),
+}
 
 pub struct Supervisor {
     timeout: Duration,
@@ -36,6 +50,55 @@ impl Supervisor {
 
     pub fn is_interrupted(&self) -> bool {
         self.interrupted.load(Ordering::Relaxed)
+    }
+
+    /// Runs a tool that knows nothing of us, for at most `total`. `take` gets each line of its output and says
+    /// whether that was progress, of which there must be some in every `patience`.
+    pub fn follow(
+        &self,
+        command: &CommandLine,
+        patience: Duration,
+        total: Option<Duration>,
+        mut take: impl FnMut(&str) -> bool,
+    ) -> Result<Ended> {
+        let mut child = Child::spawn(command)?;
+        let (started, mut last_progress) = (Instant::now(), Instant::now());
+        let reason = loop {
+            match child.next(POLL) {
+                Some(Event::Ended(status)) if !self.is_interrupted() => return Ok(Ended::Exited(shell_status(status))),
+                Some(Event::Stdout(line) | Event::Stderr(line)) if take(&line) => last_progress = Instant::now(),
+                _ => {}
+            }
+            if self.is_interrupted() {
+                break INTERRUPTED.into();
+            } else if last_progress.elapsed() >= patience {
+                break format!("it hung: it made no progress for {} s, and was stopped", patience.as_secs());
+            } else if let Some(total) = total.filter(|&total| started.elapsed() >= total) {
+                break format!("it was stopped at its time limit of {} s", total.as_secs());
+            }
+        };
+        child.stop();
+        Ok(Ended::Stopped(reason))
+    }
+
+    /// Runs one of our binaries that supervises its own launches, on this terminal, and passes an interruption on.
+    pub fn delegate(&self, command: &CommandLine) -> Result<i32> {
+        let program = &command.arguments[0];
+        let mut driver =
+            Command::new(program).args(&command.arguments[1..]).spawn().with_context(|| format!("cannot run {program}"))?;
+        let mut asked_to_stop: Option<Instant> = None;
+        while asked_to_stop.is_none_or(|at| at.elapsed() < DRIVER_GRACE) {
+            if let Some(status) = driver.try_wait()? {
+                return Ok(shell_status(status));
+            }
+            if self.is_interrupted() && asked_to_stop.is_none() {
+                kill(Pid::from_raw(driver.id() as i32), nix::sys::signal::SIGTERM)?;
+                asked_to_stop = Some(Instant::now());
+            }
+            std::thread::sleep(POLL);
+        }
+        driver.kill()?;
+        bail!(INTERRUPTED)
     }
 
     /// The error says how the step ended, if not well. Its output goes to `log`.
@@ -76,7 +139,7 @@ impl Supervisor {
             last_progress = Instant::now();
         }
         child.stop();
-        ensure!(!self.is_interrupted(), "the run was interrupted");
+        ensure!(!self.is_interrupted(), INTERRUPTED);
         bail!("the step made no progress for {} s, and was stopped", self.timeout.as_secs())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cvs_model::hostlist;
 
 use crate::flags::timestamp;
@@ -21,6 +21,17 @@ pub fn number(name: &str) -> Option<u32> {
 /// This process's command line, for the record.
 pub fn arguments() -> Vec<String> {
     std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect()
+}
+
+/// The path of a binary beside this one. `PATH` is not asked: it could hold another version.
+pub fn sibling(binary: &str) -> Result<String> {
+    let path = std::env::current_exe().context("cannot find this program's own path")?.with_file_name(binary);
+    ensure!(
+        path.exists(),
+        "{} is missing; build or install all the binaries in one directory",
+        path.display()
+    );
+    Ok(path.to_string_lossy().into_owned())
 }
 
 pub fn host_name() -> String {

@@ -1,5 +1,6 @@
 //! What every binary shares: the records of a run, the directory that holds them, and the user's input.
 
+pub mod collective;
 pub mod config;
 pub mod host;
 pub mod hostlist;
@@ -8,5 +9,6 @@ pub mod reading;
 pub mod record;
 pub mod rundir;
 pub mod size;
+pub mod snapshot;
 pub mod terminal;
 pub mod text;

@@ -11,6 +11,7 @@ pub struct Manifest {
     pub created: String,
     pub version: String,
     pub suites: Vec<String>,
+    /// Empty where the run was announced before it had nodes: those of its steps are then expected.
     pub nodes: Vec<String>,
 }
 

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::collective::Attempt;
 use crate::host::Host;
+use crate::snapshot::Observation;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,6 +16,8 @@ pub enum Record {
     Host(Box<Host>),
     Pairs(Pairs),
     WrongData(WrongData),
+    Collective(Box<Attempt>),
+    Snapshot(Box<Observation>),
     /// The watchdog ended this rank while it waited for `peer`, or for everyone.
     Stalled {
         peer: Option<u32>,

@@ -1,7 +1,7 @@
 //! Text from users, nodes and tools, on its way in and out.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -21,6 +21,24 @@ pub fn read_file(path: &Path, limit: u64) -> Result<String> {
         size::format(limit)
     );
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// Opens a file that a user gave us and that may be too large to hold.
+pub fn stream_file(path: &Path) -> Result<impl BufRead + use<>> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(BufReader::with_capacity(1 << 16, encoding_rs_io::DecodeReaderBytes::new(file)))
+}
+
+/// The lines of a stream, in bounded memory: one of over `MOST_LINE_BYTES` comes in pieces.
+pub fn lines(mut stream: impl BufRead) -> impl Iterator<Item = io::Result<String>> {
+    const MOST_LINE_BYTES: u64 = 4 << 20;
+    let mut line = Vec::new();
+    std::iter::from_fn(move || {
+        line.clear();
+        let length = stream.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut line);
+        let text = || String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(&line)).into_owned();
+        length.map(|length| (length > 0).then(text)).transpose()
+    })
 }
 
 /// Spells out control characters, so that text cannot steer a terminal or break a line or an XML file.

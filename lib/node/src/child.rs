@@ -1,13 +1,14 @@
 //! Child processes, each in a process group of its own, with its output drained and an end that is certain.
 
-use std::io::{BufRead, BufReader, Read};
-use std::os::unix::process::CommandExt;
+use std::io::{BufReader, Read};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use cvs_model::text;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
@@ -15,6 +16,8 @@ use nix::unistd::Pid;
 const GRACE: Duration = Duration::from_secs(5);
 /// How long a grandchild may keep the pipes open after the child has ended.
 const LINGER: Duration = Duration::from_millis(500);
+/// A child that prints faster than we read is held back, so that its output does not pile up in memory.
+const QUEUED_LINES: usize = 256;
 
 /// A command as data: a dry run prints it, a test compares it, and `Child` runs it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,7 +65,7 @@ impl Child {
             .process_group(0)
             .spawn()
             .with_context(|| format!("cannot run {program}"))?;
-        let (sender, events) = mpsc::channel();
+        let (sender, events) = mpsc::sync_channel(QUEUED_LINES);
         forward(child.stdout.take(), sender.clone(), Event::Stdout);
         forward(child.stderr.take(), sender.clone(), Event::Stderr);
         let group = Pid::from_raw(child.id() as i32);
@@ -99,13 +102,16 @@ impl Child {
     }
 }
 
-fn forward(pipe: Option<impl Read + Send + 'static>, sender: Sender<Event>, event: fn(String) -> Event) {
+fn forward(pipe: Option<impl Read + Send + 'static>, sender: SyncSender<Event>, event: fn(String) -> Event) {
     thread::spawn(move || {
-        let lines = pipe.into_iter().flat_map(|pipe| BufReader::new(pipe).split(b'\n').map_while(Result::ok));
-        lines
-            .map(|line| event(String::from_utf8_lossy(&line).into_owned()))
-            .all(|line| sender.send(line).is_ok())
+        let mut lines = pipe.into_iter().flat_map(|pipe| text::lines(BufReader::new(pipe)).map_while(Result::ok));
+        lines.all(|line| sender.send(event(line)).is_ok())
     });
+}
+
+/// An exit status as a shell gives it: 128 and up for a signal.
+pub fn shell_status(status: ExitStatus) -> i32 {
+    status.code().unwrap_or(128 + status.signal().unwrap_or(0))
 }
 
 pub struct Output {

@@ -2,12 +2,15 @@
 //! Nothing here changes the machine, needs root or waits without a deadline.
 
 pub mod child;
+mod counters;
 pub mod detach;
+mod firewall;
 mod gpu;
 mod kfd;
 mod pci;
 mod rdma;
 pub mod scheduler;
+pub mod snapshot;
 pub mod survey;
 mod system;
 mod tree;

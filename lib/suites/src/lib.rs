@@ -12,6 +12,8 @@ use cvs_judge::finding;
 use cvs_model::config::ConfigFile;
 use cvs_model::rundir::{RankFile, Run, Step};
 
+const SUITES: [&str; 3] = [hostcheck::SUITE, hostcheck::snapshot::SUITE, fabric::SUITE];
+
 /// Limits that take the place of those with which a run was made.
 #[derive(Default)]
 pub struct Overrides {
@@ -37,9 +39,8 @@ pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
 
     let mut assessment = hostcheck::assess(&of_suite(hostcheck::SUITE), overrides);
     assessment.absorb(fabric::assess(&of_suite(fabric::SUITE), overrides));
-    for step in
-        steps.iter().filter(|step| ![hostcheck::SUITE, fabric::SUITE].contains(&step.launch.suite.as_str()))
-    {
+    assessment.absorb(hostcheck::snapshot::assess_steps(&of_suite(hostcheck::snapshot::SUITE)));
+    for step in steps.iter().filter(|step| !SUITES.contains(&step.launch.suite.as_str())) {
         let suite = &step.launch.suite;
         assessment
             .damage
@@ -47,7 +48,7 @@ pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
     }
     for run in runs {
         assessment.damage.extend(run.damage.iter().cloned());
-        assessment.checks.extend(vanished_steps(run));
+        vanished_steps(run, &mut assessment);
     }
     finding::sort(&mut assessment.findings);
     finding::sort(&mut assessment.warnings);
@@ -59,17 +60,19 @@ pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
 }
 
 /// What `run.json` expects and no step covers.
-fn vanished_steps(run: &Run) -> Vec<Check> {
-    let mut checks = Vec::new();
+fn vanished_steps(run: &Run, assessment: &mut Assessment) {
+    let of_steps = BTreeSet::from_iter(run.steps.iter().flat_map(|step| &step.launch.nodes));
+    let (expected, detail) = match run.manifest.nodes.is_empty() {
+        true => (of_steps, "this suite was planned, and did not run on the node"),
+        false => (run.manifest.nodes.iter().collect(), "its step is missing"),
+    };
     for suite in &run.manifest.suites {
         let steps = run.steps.iter().filter(|step| step.launch.suite == *suite);
         let covered = BTreeSet::from_iter(steps.flat_map(|step| &step.launch.nodes));
-        let missing = run.manifest.nodes.iter().filter(|node| !covered.contains(node));
-        checks.extend(
-            missing.map(|node| Check::new(suite, LAUNCH, node, Status::Unknown, "its step is missing")),
-        );
+        let missing = expected.difference(&covered);
+        assessment.checks.extend(missing.map(|node| Check::new(suite, LAUNCH, node, Status::Unknown, detail)));
+        assessment.damage.extend(expected.is_empty().then(|| format!("the suite {suite} was planned, and has not run")));
     }
-    checks
 }
 
 /// The name of the one check that a step has when it left no plan.

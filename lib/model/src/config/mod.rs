@@ -17,10 +17,10 @@ pub const MAX_BYTES: u64 = 4 << 20;
 const MAX_WARNINGS: usize = 20;
 
 /// The top-level keys that we read.
-const SECTIONS: [&str; 3] = ["host", "fabric", "waivers"];
+const SECTIONS: [&str; 4] = ["host", "fabric", "rccl", "waivers"];
 /// Those of CVS's other suites, which may share a file with ours.
-const OTHER_SECTIONS: [&str; 8] =
-    ["preflight", "agfhc", "transferbench", "rvs", "ibperf", "rccl", "config", "model_params"];
+const OTHER_SECTIONS: [&str; 7] =
+    ["preflight", "agfhc", "transferbench", "rvs", "ibperf", "config", "model_params"];
 
 pub struct ConfigFile {
     name: String,
@@ -55,7 +55,7 @@ impl ConfigFile {
             let key = shortened(&first.key, 60);
             bail!(
                 "{name}:{}: found \"{key}\" but no section that we read. Put the settings inside \
-                 {{\"host\": {{...}}}} or {{\"fabric\": {{...}}}}{}",
+                 {{\"host\": {{...}}}}, {{\"fabric\": {{...}}}} or {{\"rccl\": {{...}}}}{}",
                 first.line,
                 suggestion(&key, SECTIONS)
             );
@@ -153,6 +153,18 @@ impl<'a> Section<'a> {
         Ok(map)
     }
 
+    /// The entries of an object whose keys are the user's to choose.
+    pub fn members(&self) -> impl Iterator<Item = Member<'_, 'a>> {
+        self.entries.iter().map(|entry| Member { section: self, entry })
+    }
+
+    /// Takes `key` as not given where it is empty, for a key whose documented default is spelt that way.
+    pub fn get_unless_empty<T>(&mut self, key: &'static str, parse: impl Parse<T>) -> Result<Option<T>> {
+        self.known.push(key);
+        let is_set = self.entries.iter().any(|entry| entry.has_key(key) && !entry.value.is_empty());
+        if is_set { self.get(key, parse) } else { Ok(None) }
+    }
+
     /// Warns of each key that nobody asked for.
     pub fn finish(self) {
         for entry in self.other_entries() {
@@ -165,7 +177,7 @@ impl<'a> Section<'a> {
 
     /// Like `finish`, for where ignoring a misspelt or empty key would loosen a check.
     pub fn finish_strictly(self) -> Result<()> {
-        if let Some(empty) = self.entries.iter().find(|entry| entry.value == Value::Scalar(String::new())) {
+        if let Some(empty) = self.entries.iter().find(|entry| entry.value.is_empty()) {
             return Err(self.error(empty, "is empty; give it a value, or remove the key"));
         }
         let Some(entry) = self.other_entries().next() else { return Ok(()) };
@@ -189,7 +201,7 @@ impl<'a> Section<'a> {
     }
 
     fn is_set(&self, entry: &Entry) -> bool {
-        let empty = entry.value == Value::Scalar(String::new());
+        let empty = entry.value.is_empty();
         if empty {
             self.warn(entry, "is empty, and is ignored");
         }
@@ -197,11 +209,12 @@ impl<'a> Section<'a> {
     }
 
     fn scalar<T>(&self, entry: &Entry, value: &Value, parse: &impl Parse<T>) -> Result<T> {
-        let Value::Scalar(text) = value else {
-            return Err(self.error(entry, "is a list or an object; write a single value"));
+        let text = match value {
+            Value::Scalar(text) => text.clone(),
+            Value::Null => String::new(),
+            _ => return Err(self.error(entry, "is a list or an object; write a single value")),
         };
-        let text =
-            self.file.placeholders.iter().fold(text.clone(), |text, (name, value)| text.replace(name, value));
+        let text = self.file.placeholders.iter().fold(text, |text, (name, value)| text.replace(name, value));
         let parsed = match text.to_lowercase().contains("<changeme>") {
             true => Err("write your own value, or remove the key".into()),
             false => parse(&text),
@@ -231,5 +244,41 @@ impl<'a> Section<'a> {
 
     fn warn(&self, entry: &Entry, message: &str) {
         self.file.warnings.borrow_mut().push(format!("{} {message}", self.place(entry)));
+    }
+}
+
+pub struct Member<'s, 'a> {
+    section: &'s Section<'a>,
+    entry: &'a Entry,
+}
+
+impl<'a> Member<'_, 'a> {
+    pub fn key(&self) -> &'a str {
+        &self.entry.key
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.entry.value == Value::Null
+    }
+
+    pub fn get<T>(&self, parse: impl Parse<T>) -> Result<T> {
+        self.section.scalar(self.entry, &self.entry.value, &parse)
+    }
+
+    pub fn list<T>(&self, parse: impl Parse<T>) -> Result<Vec<T>> {
+        self.entry.value.items().iter().map(|item| self.section.scalar(self.entry, item, &parse)).collect()
+    }
+
+    pub fn section(&self) -> Result<Section<'a>> {
+        self.section.object(self.entry, &self.entry.value)
+    }
+
+    /// `message` follows the file, the line and the key.
+    pub fn error(&self, message: &str) -> Error {
+        self.section.error(self.entry, message)
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.section.warn(self.entry, message);
     }
 }

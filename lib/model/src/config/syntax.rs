@@ -14,8 +14,9 @@ pub struct Entry {
 
 #[derive(Debug, PartialEq)]
 pub enum Value {
-    /// A number keeps its spelling, since version 6.10 is not 6.1. `null` is empty.
+    /// A number keeps its spelling, since version 6.10 is not 6.1.
     Scalar(String),
+    Null,
     List(Vec<Value>),
     Object(Vec<Entry>),
 }
@@ -33,6 +34,10 @@ impl PartialEq for Entry {
 }
 
 impl Value {
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Value::Null) || *self == Value::Scalar(String::new())
+    }
+
     pub fn items(&self) -> &[Value] {
         match self {
             Value::List(items) => items,
@@ -90,7 +95,7 @@ fn convert(value: ast::Value, line_of: &impl Fn(usize) -> usize) -> Value {
         ast::Value::StringLit(string) => Value::Scalar(string.value.trim().replace(char::is_whitespace, " ")),
         ast::Value::NumberLit(number) => Value::Scalar(number.value.into()),
         ast::Value::BooleanLit(boolean) => Value::Scalar(boolean.value.to_string()),
-        ast::Value::NullKeyword(_) => Value::Scalar(String::new()),
+        ast::Value::NullKeyword(_) => Value::Null,
         ast::Value::Array(array) => {
             Value::List(array.elements.into_iter().map(|item| convert(item, line_of)).collect())
         }

@@ -11,7 +11,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 pub use read::{RankFile, Run, Step};
-pub use write::{RankWriter, StepDir};
+pub use write::{RankWriter, StepDir, expect, snapshot_path};
 
 pub const FORMAT: u32 = 1;
 

@@ -4,8 +4,9 @@ use std::fs::{self, File, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
@@ -63,9 +64,13 @@ impl StepDir {
         Ok(())
     }
 
+    pub fn raw_path(&self, name: &str) -> PathBuf {
+        self.path.join("raw").join(name)
+    }
+
     /// Starts a file under `raw/` for a tool's own output.
     pub fn raw_file(&self, name: &str) -> Result<File> {
-        let path = self.path.join("raw").join(name);
+        let path = self.raw_path(name);
         fs::create_dir_all(self.path.join("raw"))
             .and_then(|()| File::create(&path))
             .with_context(|| cannot_write(&path))
@@ -84,6 +89,22 @@ impl StepDir {
         writer.write_line(&Record::Start(Start { format: FORMAT, run_id, step, node: node.into(), rank }))?;
         Ok(writer)
     }
+}
+
+/// Starts a run that is whole only once each of `suites` has covered all of its nodes.
+pub fn expect(run_dir: &Path, suites: Vec<String>) -> Result<()> {
+    let path = run_dir.join(MANIFEST);
+    ensure!(!path.exists(), "{} already holds a run; give a fresh directory", run_dir.display());
+    fs::create_dir_all(run_dir).with_context(|| cannot_write(&path))?;
+    let created = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
+    let manifest = Manifest { created, version: env!("CARGO_PKG_VERSION").into(), suites, nodes: Vec::new() };
+    write_once(&path, &uuid::Uuid::new_v4().to_string(), &manifest)
+}
+
+/// Where a node keeps its latest snapshot, for the next one to be compared with.
+pub fn snapshot_path(run_dir: &Path, step: Option<&str>, node: &str) -> PathBuf {
+    let owner = step.map_or(run_dir.into(), |step| run_dir.join("steps").join(step));
+    owner.join("snapshots").join(file_stem(node, 0) + ".json")
 }
 
 /// A rank's file. It is not buffered, so a rank that is killed loses nothing that it appended.

@@ -153,7 +153,7 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
             ));
         }
     }
-    let faults = assessment.findings.iter().map(|finding| (finding, status_of_nodes(finding.kind)));
+    let faults = assessment.findings.iter().map(|finding| (finding, finding.kind.status_of_nodes()));
     for (finding, status) in faults.chain(assessment.warnings.iter().map(|warning| (warning, Status::Warn))) {
         mark_nodes(&mut latest, finding, status);
     }
@@ -181,15 +181,6 @@ fn judges_again(later: &Outcome, finding: &Finding) -> bool {
         later.coverage.iter().any(|check| check.node == *node && check.status == Status::Pass)
     };
     later.had_a_yardstick && finding.nodes.iter().all(was_measured)
-}
-
-/// A node never fails for a fault that may be its partner's, or the network's.
-fn status_of_nodes(kind: Kind) -> Status {
-    match kind {
-        Kind::Node | Kind::Gpu | Kind::Nic | Kind::Cluster => Status::Fail,
-        Kind::Ambiguous => Status::Unknown,
-        Kind::Path | Kind::Switch => Status::Warn,
-    }
 }
 
 fn mark_nodes(checks: &mut BTreeMap<(String, String), Check>, finding: &Finding, status: Status) {

@@ -9,6 +9,7 @@ mod models;
 mod node;
 mod outcome;
 mod rows;
+pub mod snapshot;
 
 use std::collections::BTreeMap;
 

@@ -69,6 +69,14 @@ fn culprit<'a>(own: &Seen<'a>, all: &[Seen<'a>]) -> Option<&'a String> {
     first.filter(|_| may_be_anothers).or(own.event.device.as_ref())
 }
 
+/// The GPU or NIC that one of `all` is held against, if any.
+pub fn part_of<'a>(host: &'a Host, event: &'a KernelEvent, all: &'a [KernelEvent]) -> Option<(Kind, &'a str)> {
+    let seen = |event: &'a KernelEvent| Seen { event, kind: kinds::named(&event.kind) };
+    let own = seen(event);
+    let device = culprit(&own, &Vec::from_iter(all.iter().map(seen)))?;
+    Some(sole_device_below(host, device).unwrap_or((own.kind.part, device)))
+}
+
 fn of_device(host: &Host, device: Option<&String>, events: &[&Seen]) -> Outcome {
     let failures = || events.iter().filter(|seen| seen.kind.status == Status::Fail);
     let main = failures()

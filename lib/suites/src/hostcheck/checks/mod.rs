@@ -3,11 +3,11 @@
 mod acs;
 mod affinity;
 mod boot;
-mod errors;
+pub(super) mod errors;
 pub mod firmware;
 mod gpus;
 mod job;
-mod kernel_log;
+pub(super) mod kernel_log;
 mod memory;
 mod pcie;
 mod rdma;

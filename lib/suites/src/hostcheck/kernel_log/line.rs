@@ -76,6 +76,11 @@ impl Line<'_> {
     }
 }
 
+/// The number of a record of `/dev/kmsg`, whoever wrote it.
+pub fn sequence(text: &str) -> Option<u64> {
+    kmsg_record(text).map(|record| record.1)
+}
+
 /// `6,3964,206764307,-;text`
 fn kmsg_record(text: &str) -> Option<(u32, u64, &str, &str)> {
     let (priority, rest) =

@@ -16,6 +16,7 @@ use cvs_model::text::shortened;
 
 use kinds::FATAL_XIDS;
 use line::Line;
+pub(super) use line::sequence;
 
 const MOST_QUOTED_CHARACTERS: usize = 300;
 

@@ -1,0 +1,114 @@
+//! Values measured against message size on a group of nodes, and the limits that they were held to.
+
+use serde::Serialize;
+
+use crate::check::Status;
+
+/// One launch's judged results.
+#[derive(Clone, Debug)]
+pub struct Sweep {
+    pub suite: &'static str,
+    pub test: String,
+    pub nodes: Vec<String>,
+    /// The environment variables that were swept, by name.
+    pub settings: Vec<(String, String)>,
+    pub status: Status,
+    pub detail: String,
+    /// Labelled facts of the launch, such as its command.
+    pub facts: Vec<(&'static str, String)>,
+    /// As the tool printed them.
+    pub points: Vec<Point>,
+    /// What was judged and is drawn: the means over the cycles.
+    pub curves: Vec<Curve>,
+    pub gates: Vec<Gate>,
+}
+
+impl Sweep {
+    /// `A=1 B=2`.
+    pub fn settings_line(&self) -> String {
+        settings_line(&self.settings)
+    }
+}
+
+pub fn settings_line(settings: &[(String, String)]) -> String {
+    Vec::from_iter(settings.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Point {
+    pub size_bytes: u64,
+    /// The placement, the type, and what else tells the rows of one size apart.
+    pub variant: String,
+    pub time_us: f64,
+    pub alg_bw: f64,
+    pub bus_bw: f64,
+    /// Wrong elements; `None` where the data was not checked.
+    pub wrong: Option<u64>,
+    pub status: Status,
+}
+
+#[derive(Clone, Debug)]
+pub struct Curve {
+    pub data_type: String,
+    pub in_place: bool,
+    /// Limits apply to one placement only.
+    pub is_judged: bool,
+    /// By rising size.
+    pub means: Vec<Mean>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Mean {
+    pub size_bytes: u64,
+    pub time_us: f64,
+    pub alg_bw: f64,
+    pub bus_bw: f64,
+}
+
+pub fn placement(in_place: bool) -> &'static str {
+    if in_place { "in-place" } else { "out-of-place" }
+}
+
+/// One enabled check at one size and type.
+#[derive(Clone, Debug, Serialize)]
+pub struct Gate {
+    pub name: &'static str,
+    pub data_type: String,
+    /// `None` where the check as a whole could not be made.
+    pub size_bytes: Option<u64>,
+    pub value: Option<f64>,
+    /// The least value that passes.
+    pub limit: Option<f64>,
+    pub unit: &'static str,
+    pub status: Status,
+    /// Where the limit comes from, or why there is none.
+    pub source: String,
+}
+
+/// The swept settings of one test, the best first.
+#[derive(Clone, Debug, Serialize)]
+pub struct Ranking {
+    pub test: String,
+    /// What was compared.
+    pub measure: String,
+    pub places: Vec<Place>,
+    /// The best settings as lines of a shell script; none where no launch was sound.
+    pub exports: Vec<String>,
+    pub remark: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Place {
+    pub settings: String,
+    /// `None` for settings under which the test broke.
+    pub bus_bw: Option<f64>,
+    pub status: Status,
+}
+
+/// Facts that are shown and not judged, for the nodes that have them in common.
+#[derive(Clone, Debug, Serialize)]
+pub struct Collected {
+    pub test: String,
+    pub nodes: Vec<String>,
+    pub lines: Vec<String>,
+}

@@ -1,0 +1,93 @@
+//! Snapshots of every node around a suite's tests, taken by `cvs-hostcheck snapshot` in one step each time.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use cvs_model::snapshot::{Observation, Seen};
+use cvs_model::terminal::say;
+use cvs_node::child::CommandLine;
+
+use crate::launcher::first_words;
+use crate::slurm::Allocation;
+use crate::supervisor::{Ended, Supervisor};
+use crate::task;
+
+const MARK: &str = "@cvs-snapshot ";
+/// srun mixes the lines of its tasks once they pass 1,024 bytes.
+const CHARACTERS_A_LINE: usize = 200;
+/// For a node's reads, and as much again for srun.
+const DEADLINE: Duration = Duration::from_secs(30);
+
+/// Hands an observation to the suite that asked for it.
+pub fn send(observation: &Observation) -> Result<()> {
+    let text = Vec::from_iter(serde_json::to_string(observation)?.chars());
+    for piece in text.chunks(CHARACTERS_A_LINE) {
+        say(&format!("{MARK}{} {}$", observation.node, String::from_iter(piece)));
+    }
+    Ok(())
+}
+
+pub struct Observer<'a> {
+    allocation: Option<&'a Allocation>,
+    /// Those that have given every snapshot so far. One that has not is left alone, since it would hold up the rest.
+    nodes: Vec<String>,
+    program: CommandLine,
+}
+
+impl<'a> Observer<'a> {
+    /// `flags` are those of `cvs-hostcheck snapshot`.
+    pub fn new(allocation: Option<&'a Allocation>, run_dir: &Path, step: &str, flags: Vec<String>) -> Result<Observer<'a>> {
+        let program = CommandLine::new([
+            task::sibling("cvs-hostcheck")?,
+            "snapshot".into(),
+            format!("--out={}", run_dir.display()),
+            format!("--step={step}"),
+            format!("--timeout={}", DEADLINE.as_secs()),
+        ]);
+        let nodes = allocation.map_or(vec![task::node_name()], |job| job.nodes.clone());
+        Ok(Observer { allocation, nodes, program: program.with(flags) })
+    }
+
+    pub fn command(&self, during: &str) -> CommandLine {
+        let starter = self.allocation.map(|job| job.srun(&self.nodes, self.nodes.len(), "none"));
+        starter.unwrap_or_default().with(self.program.arguments.clone()).with([format!("--label={during}")])
+    }
+
+    pub fn answering_nodes(&self) -> &[String] {
+        &self.nodes
+    }
+
+    /// One observation a node. The first call gives the baselines.
+    pub fn observe(&mut self, supervisor: &Supervisor, during: &str) -> Vec<Observation> {
+        if self.nodes.is_empty() {
+            return Vec::new();
+        }
+        let (mut texts, mut errors) = (BTreeMap::<String, String>::new(), String::new());
+        let ended = supervisor.follow(&self.command(during), 2 * DEADLINE, None, |line| {
+            match line.split_once(MARK).and_then(|(_, rest)| rest.strip_suffix('$')?.split_once(' ')) {
+                Some((node, piece)) => texts.entry(node.into()).or_default().push_str(piece),
+                None if errors.len() < 1000 => errors += &format!("{line}\n"),
+                None => {}
+            }
+            false
+        });
+        let why = match ended {
+            Ok(Ended::Exited(_)) => first_words(&errors).map(|words| format!(" ({words})")).unwrap_or_default(),
+            Ok(Ended::Stopped(reason)) => format!(" ({reason})"),
+            Err(error) => format!(" ({error:#})"),
+        };
+        let observation = |node: &String| {
+            texts.get(node).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| Observation {
+                node: node.clone(),
+                during: during.into(),
+                seen: Seen::Nothing(format!("it gave no snapshot after {during}{why}")),
+            })
+        };
+        let observations = Vec::from_iter(self.nodes.iter().map(observation));
+        let answered = observations.iter().filter(|observation| !matches!(observation.seen, Seen::Nothing(_)));
+        self.nodes = answered.map(|observation| observation.node.clone()).collect();
+        observations
+    }
+}

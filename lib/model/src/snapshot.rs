@@ -1,0 +1,110 @@
+//! A node's counters and log position at one moment, and what changed between two such moments.
+//! These types are part of the run directory's format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::KernelEvent;
+use crate::reading::Reading;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    GpuEcc,
+    HostEcc,
+    Pcie,
+    Rdma,
+    Ethtool,
+}
+
+/// The part that a device's errors are held against.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Owner {
+    Node,
+    Gpu(String),
+    Nic(String),
+}
+
+/// One device's counters of one source, under exactly the names that the source gives them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Counters {
+    pub source: Source,
+    pub device: String,
+    pub owner: Owner,
+    pub values: Reading<BTreeMap<String, u64>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub boot_id: Option<String>,
+    pub counters: Vec<Counters>,
+    /// The number of the kernel's next log record. No clock is involved.
+    pub log_position: Reading<u64>,
+}
+
+/// What happened on a node since its previous snapshot.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Changes {
+    pub restarted: bool,
+    /// The devices of each source that were read both times.
+    pub watched: BTreeMap<Source, usize>,
+    /// Those that changed or could not be read.
+    pub devices: Vec<DeviceChanges>,
+    pub kernel_log: Reading<LogChanges>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceChanges {
+    pub source: Source,
+    pub device: String,
+    pub owner: Owner,
+    /// It could be read the time before.
+    pub was_readable: bool,
+    /// Each counter's value before and after.
+    pub counters: Reading<BTreeMap<String, (u64, u64)>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LogChanges {
+    pub events: Vec<(Owner, KernelEvent)>,
+    /// Records that the ring buffer overwrote before they were read.
+    pub overwritten: u64,
+}
+
+/// What a node is made of, collected and not judged.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Description {
+    pub host_name: String,
+    /// As a job sees them, so each partition counts.
+    pub gpus: u32,
+    /// The active ports of the NICs that serve the GPUs, such as `mlx5_0:1`.
+    pub back_end_ports: Vec<String>,
+    /// `thor`, `connectx` or `ainic`.
+    pub nic_model: Option<String>,
+    pub host: Vec<String>,
+    pub network: Vec<String>,
+    pub firewall: String,
+    /// What the kernel log already held.
+    pub earlier_events: Vec<KernelEvent>,
+}
+
+/// What `cvs-hostcheck snapshot` has to say of one node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Observation {
+    pub node: String,
+    /// What ran since the previous snapshot.
+    pub during: String,
+    pub seen: Seen,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Seen {
+    /// The first snapshot, which has none to be compared with.
+    Baseline(Description),
+    Changes(Changes),
+    /// The node gave no snapshot, for this reason.
+    Nothing(String),
+}

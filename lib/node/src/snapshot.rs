@@ -1,0 +1,88 @@
+//! One reading of all that a test may change on a node: its error counters and its kernel log.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use cvs_model::host::Host;
+use cvs_model::reading::{Gap, GapKind, Reading};
+use cvs_model::snapshot::Counters;
+
+use crate::child::{self, CommandLine};
+use crate::survey::{self, RawLog};
+use crate::tree::Tree;
+use crate::watch::Watch;
+use crate::{counters, firewall};
+
+pub struct Request {
+    /// `/`, or a capture's absolute path.
+    pub root: PathBuf,
+    pub rocm_path: Option<String>,
+    pub ethtool: bool,
+    pub firewall: bool,
+    /// A kernel log that only root may read is read through `sudo -n`.
+    pub sudo: bool,
+    pub deadline: Duration,
+}
+
+pub struct Sample {
+    /// It has the ECC and PCIe counters.
+    pub host: Host,
+    pub nic_counters: Vec<Counters>,
+    pub log: Reading<String>,
+    pub firewall: String,
+    /// A thread is still inside a read, and may keep this process from ever ending.
+    pub left_a_read_blocked: bool,
+}
+
+pub fn take(request: Request) -> Sample {
+    let Request { root, rocm_path, deadline, .. } = request;
+    // The survey, the NICs' files and the commands share the time.
+    let (share, is_live) = (deadline / 3, root.parent().is_none());
+    let of_host = survey::Request { root: root.clone(), evidence: None, log: None, rocm_path, deadline: share };
+    let survey = survey::survey(of_host, |_: &RawLog| Err(Gap::new(GapKind::Absent, "not classified")));
+
+    let nics = survey.host.nics.clone().unwrap_or_default();
+    let ((mut nic_counters, interfaces, ufw), blocked) = Watch::run(share, move |watch| {
+        let tree = Tree::new(&root, watch);
+        let interfaces = nics.iter().flat_map(|nic| {
+            counters::interfaces(&tree, nic).into_iter().map(|interface| (nic.name.clone(), interface))
+        });
+        let ports = nics.iter().flat_map(|nic| counters::of_ports(&tree, nic));
+        (Vec::from_iter(ports), Vec::from_iter(interfaces), firewall::ufw(&tree))
+    });
+
+    let log = survey.raw_log.map(|log| log.text).ok_or_else(|| survey.host.kernel_log.clone().err());
+    let log = log.map_err(|gap| gap.unwrap_or(Gap::new(GapKind::Failed, "the kernel log was not read")));
+    // All at once, so that many wedged NICs cost the time of one.
+    let (log, services) = std::thread::scope(|scope| {
+        let asked = interfaces.iter().filter(|_| request.ethtool && is_live);
+        let readers = Vec::from_iter(
+            asked.map(|(nic, interface)| scope.spawn(move || counters::of_interface(nic, interface, share))),
+        );
+        let services = (request.firewall && is_live).then(|| scope.spawn(|| firewall::services(share)));
+        let log = match log {
+            Err(gap) if gap.lacks_privilege() && request.sudo && is_live => log_through_sudo(share),
+            log => log,
+        };
+        nic_counters.extend(readers.into_iter().filter_map(|reader| reader.join().ok()));
+        (log, services.and_then(|reader| reader.join().ok()))
+    });
+    Sample {
+        host: survey.host,
+        nic_counters,
+        log,
+        firewall: Vec::from_iter([ufw].into_iter().chain(services)).join(", "),
+        left_a_read_blocked: survey.left_a_read_blocked || blocked,
+    }
+}
+
+fn log_through_sudo(deadline: Duration) -> Reading<String> {
+    // dmesg drops the records' numbers. dd ends with an error once it has read the last record.
+    let command = CommandLine::new(["sudo", "-n", "dd", "if=/dev/kmsg", "iflag=nonblock", "bs=8192"]);
+    let reason = match child::output(&command, deadline) {
+        Ok(output) if !output.stdout.is_empty() => return Ok(output.stdout),
+        Ok(output) => output.stderr.trim().into(),
+        Err(error) => format!("{error:#}"),
+    };
+    Err(Gap::new(GapKind::Failed, format!("sudo -n did not give the kernel log: {reason}")))
+}
