@@ -53,7 +53,12 @@ fn run(flags: &Flags) -> Result<Finished> {
     let run_dir = flags.common.run.run_dir();
     let (settings, notes) = settings(flags, &run_dir)?;
     let root = flags.root.as_deref().map(|root| directory("--root", root)).transpose()?;
-    let claim = Claim { suite: SUITE, node: flags.node.clone(), step: flags.common.step.clone(), timeout: flags.timeout };
+    let claim = Claim {
+        suite: SUITE,
+        node: flags.node.clone(),
+        step: flags.common.step.clone(),
+        timeout: flags.timeout,
+    };
     let identity = Identity::find(claim, root.as_deref(), &run_dir)?;
     if identity.rank == 0 {
         notes.iter().for_each(|note| remark(&format!("{PROGRAM}: warning: {note}")));

@@ -73,7 +73,8 @@ pub struct Flags {
 pub fn run(flags: &Flags) -> Result<Finished> {
     let run_dir = RunFlags { out: flags.out.clone(), config: None, dry_run: false }.run_dir();
     let root = flags.root.as_deref().map(|root| crate::directory("--root", root)).transpose()?;
-    let claim = Claim { suite: SUITE, node: flags.node.clone(), step: flags.step.clone(), timeout: flags.timeout };
+    let claim =
+        Claim { suite: SUITE, node: flags.node.clone(), step: flags.step.clone(), timeout: flags.timeout };
     let identity = Identity::find(claim, root.as_deref(), &run_dir)?;
     let path = rundir::snapshot_path(&run_dir, flags.step.as_deref(), &identity.node);
     let before = previous(&path)?;
@@ -86,7 +87,12 @@ pub fn run(flags: &Flags) -> Result<Finished> {
         sudo: flags.sudo,
         deadline: flags.timeout,
     });
-    let now = Now { host: &sample.host, nic_counters: &sample.nic_counters, log: &sample.log, ignored: &flags.dmesg_ignore };
+    let now = Now {
+        host: &sample.host,
+        nic_counters: &sample.nic_counters,
+        log: &sample.log,
+        ignored: &flags.dmesg_ignore,
+    };
     let seen = match &before {
         Some(before) => Seen::Changes(now.changes_since(before, flags.ecc)),
         None => Seen::Baseline(rules::describe(&now, task::host_name(), sample.firewall.clone())),
@@ -96,7 +102,11 @@ pub fn run(flags: &Flags) -> Result<Finished> {
         observer::send(&observation)?;
         0
     } else if before.is_none() {
-        say(&format!("{}: the baseline is in {}; take the next snapshot after your test", identity.node, run_dir.display()));
+        say(&format!(
+            "{}: the baseline is in {}; take the next snapshot after your test",
+            identity.node,
+            run_dir.display()
+        ));
         0
     } else {
         report(flags, &run_dir, &identity, observation)?
@@ -116,8 +126,17 @@ fn previous(path: &Path) -> Result<Option<Snapshot>> {
 
 /// Saves the changes as a step of their own, and gives this node's verdict.
 fn report(flags: &Flags, run_dir: &Path, identity: &Identity, observation: Observation) -> Result<u8> {
-    let watch = Watch { ecc: flags.ecc, nic_counters: flags.nic_counters, kernel_log: flags.sudo, ..Watch::default() };
-    let step = StepDir::join(run_dir, &identity.step, &Launch::now(SUITE, identity.nodes.clone(), task::arguments()))?;
+    let watch = Watch {
+        ecc: flags.ecc,
+        nic_counters: flags.nic_counters,
+        kernel_log: flags.sudo,
+        ..Watch::default()
+    };
+    let step = StepDir::join(
+        run_dir,
+        &identity.step,
+        &Launch::now(SUITE, identity.nodes.clone(), task::arguments()),
+    )?;
     step.agree_on(&Plan {
         endpoints: identity.nodes.iter().map(|node| Endpoint::of_node(node)).collect(),
         config: serde_json::to_value(&watch)?,

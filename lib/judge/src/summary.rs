@@ -61,13 +61,24 @@ fn speeds(lines: &mut Vec<String>, sweeps: &[Sweep]) {
     for sweep in sweeps.iter().filter(|sweep| sweep.settings.is_empty()) {
         for curve in sweep.curves.iter().filter(|curve| curve.is_judged) {
             let limit_at = |size| {
-                let gates = sweep.gates.iter().filter(|gate| gate.name == "bus_bw" && gate.data_type == curve.data_type);
+                let gates = sweep
+                    .gates
+                    .iter()
+                    .filter(|gate| gate.name == "bus_bw" && gate.data_type == curve.data_type);
                 gates.filter(|gate| gate.size_bytes == Some(size)).find_map(|gate| gate.limit)
             };
-            let shown = curve.means.iter().filter(|mean| Some(*mean) == curve.means.last() || limit_at(mean.size_bytes).is_some());
+            let shown = curve
+                .means
+                .iter()
+                .filter(|mean| Some(*mean) == curve.means.last() || limit_at(mean.size_bytes).is_some());
             let figures = shown.map(|mean| {
                 let limit = limit_at(mean.size_bytes).map(|limit| format!(" (limit {limit:.2})"));
-                format!("{:.2} GB/s at {}{}", mean.bus_bw, size::format(mean.size_bytes), limit.unwrap_or_default())
+                format!(
+                    "{:.2} GB/s at {}{}",
+                    mean.bus_bw,
+                    size::format(mean.size_bytes),
+                    limit.unwrap_or_default()
+                )
             });
             let (nodes, figures) = (hostlist::fold(&sweep.nodes), Vec::from_iter(figures).join(", "));
             entries.push(format!("  {} {} on {nodes}: {figures}", sweep.test, curve.data_type));

@@ -38,7 +38,12 @@ pub struct Observer<'a> {
 
 impl<'a> Observer<'a> {
     /// `flags` are those of `cvs-hostcheck snapshot`.
-    pub fn new(allocation: Option<&'a Allocation>, run_dir: &Path, step: &str, flags: Vec<String>) -> Result<Observer<'a>> {
+    pub fn new(
+        allocation: Option<&'a Allocation>,
+        run_dir: &Path,
+        step: &str,
+        flags: Vec<String>,
+    ) -> Result<Observer<'a>> {
         let program = CommandLine::new([
             task::sibling("cvs-hostcheck")?,
             "snapshot".into(),
@@ -74,7 +79,9 @@ impl<'a> Observer<'a> {
             false
         });
         let why = match ended {
-            Ok(Ended::Exited(_)) => first_words(&errors).map(|words| format!(" ({words})")).unwrap_or_default(),
+            Ok(Ended::Exited(_)) => {
+                first_words(&errors).map(|words| format!(" ({words})")).unwrap_or_default()
+            }
             Ok(Ended::Stopped(reason)) => format!(" ({reason})"),
             Err(error) => format!(" ({error:#})"),
         };
@@ -86,7 +93,8 @@ impl<'a> Observer<'a> {
             })
         };
         let observations = Vec::from_iter(self.nodes.iter().map(observation));
-        let answered = observations.iter().filter(|observation| !matches!(observation.seen, Seen::Nothing(_)));
+        let answered =
+            observations.iter().filter(|observation| !matches!(observation.seen, Seen::Nothing(_)));
         self.nodes = answered.map(|observation| observation.node.clone()).collect();
         observations
     }

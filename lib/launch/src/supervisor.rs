@@ -65,8 +65,12 @@ impl Supervisor {
         let (started, mut last_progress) = (Instant::now(), Instant::now());
         let reason = loop {
             match child.next(POLL) {
-                Some(Event::Ended(status)) if !self.is_interrupted() => return Ok(Ended::Exited(shell_status(status))),
-                Some(Event::Stdout(line) | Event::Stderr(line)) if take(&line) => last_progress = Instant::now(),
+                Some(Event::Ended(status)) if !self.is_interrupted() => {
+                    return Ok(Ended::Exited(shell_status(status)));
+                }
+                Some(Event::Stdout(line) | Event::Stderr(line)) if take(&line) => {
+                    last_progress = Instant::now()
+                }
                 _ => {}
             }
             if self.is_interrupted() {
@@ -84,8 +88,10 @@ impl Supervisor {
     /// Runs one of our binaries that supervises its own launches, on this terminal, and passes an interruption on.
     pub fn delegate(&self, command: &CommandLine) -> Result<i32> {
         let program = &command.arguments[0];
-        let mut driver =
-            Command::new(program).args(&command.arguments[1..]).spawn().with_context(|| format!("cannot run {program}"))?;
+        let mut driver = Command::new(program)
+            .args(&command.arguments[1..])
+            .spawn()
+            .with_context(|| format!("cannot run {program}"))?;
         let mut asked_to_stop: Option<Instant> = None;
         while asked_to_stop.is_none_or(|at| at.elapsed() < DRIVER_GRACE) {
             if let Some(status) = driver.try_wait()? {

@@ -104,7 +104,8 @@ impl Child {
 
 fn forward(pipe: Option<impl Read + Send + 'static>, sender: SyncSender<Event>, event: fn(String) -> Event) {
     thread::spawn(move || {
-        let mut lines = pipe.into_iter().flat_map(|pipe| text::lines(BufReader::new(pipe)).map_while(Result::ok));
+        let mut lines =
+            pipe.into_iter().flat_map(|pipe| text::lines(BufReader::new(pipe)).map_while(Result::ok));
         lines.all(|line| sender.send(event(line)).is_ok())
     });
 }

@@ -20,7 +20,8 @@ pub(crate) fn ufw(tree: &Tree) -> String {
 pub(crate) fn services(deadline: Duration) -> String {
     let answer = child::output(&CommandLine::new(["systemctl", "is-active"]).with(SERVICES), deadline);
     let states = answer.map(|output| output.stdout).unwrap_or_default();
-    let states = Vec::from_iter(SERVICES.iter().zip(states.lines()).map(|(name, state)| format!("{name} is {state}")));
+    let states =
+        Vec::from_iter(SERVICES.iter().zip(states.lines()).map(|(name, state)| format!("{name} is {state}")));
     match states.len() == SERVICES.len() {
         true => states.join(", "),
         false => format!("systemd does not tell of {}", SERVICES.join(", ")),

@@ -38,7 +38,8 @@ pub fn take(request: Request) -> Sample {
     let Request { root, rocm_path, deadline, .. } = request;
     // The survey, the NICs' files and the commands share the time.
     let (share, is_live) = (deadline / 3, root.parent().is_none());
-    let of_host = survey::Request { root: root.clone(), evidence: None, log: None, rocm_path, deadline: share };
+    let of_host =
+        survey::Request { root: root.clone(), evidence: None, log: None, rocm_path, deadline: share };
     let survey = survey::survey(of_host, |_: &RawLog| Err(Gap::new(GapKind::Absent, "not classified")));
 
     let nics = survey.host.nics.clone().unwrap_or_default();

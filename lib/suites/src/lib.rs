@@ -2,6 +2,7 @@
 
 pub mod fabric;
 pub mod hostcheck;
+pub mod rccl;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +13,7 @@ use cvs_judge::finding;
 use cvs_model::config::ConfigFile;
 use cvs_model::rundir::{RankFile, Run, Step};
 
-const SUITES: [&str; 3] = [hostcheck::SUITE, hostcheck::snapshot::SUITE, fabric::SUITE];
+const SUITES: [&str; 4] = [hostcheck::SUITE, hostcheck::snapshot::SUITE, fabric::SUITE, rccl::SUITE];
 
 /// Limits that take the place of those with which a run was made.
 #[derive(Default)]
@@ -20,13 +21,15 @@ pub struct Overrides {
     host: Option<hostcheck::Config>,
     waivers: Vec<cvs_judge::waiver::Waiver>,
     fabric: Option<fabric::Config>,
+    rccl: Option<rccl::Config>,
     notes: Vec<String>,
 }
 
 impl Overrides {
     pub fn load(file: &ConfigFile) -> Result<Overrides> {
         let (host, waivers) = (hostcheck::Config::load(file)?, hostcheck::load_waivers(file)?);
-        Ok(Overrides { host, waivers, fabric: fabric::Config::load(file)?, notes: file.warnings() })
+        let (fabric, rccl) = (fabric::Config::load(file)?, rccl::Config::load(file)?);
+        Ok(Overrides { host, waivers, fabric, rccl, notes: file.warnings() })
     }
 }
 
@@ -39,6 +42,7 @@ pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
 
     let mut assessment = hostcheck::assess(&of_suite(hostcheck::SUITE), overrides);
     assessment.absorb(fabric::assess(&of_suite(fabric::SUITE), overrides));
+    assessment.absorb(rccl::assess(&of_suite(rccl::SUITE), overrides));
     assessment.absorb(hostcheck::snapshot::assess_steps(&of_suite(hostcheck::snapshot::SUITE)));
     for step in steps.iter().filter(|step| !SUITES.contains(&step.launch.suite.as_str())) {
         let suite = &step.launch.suite;
@@ -70,8 +74,12 @@ fn vanished_steps(run: &Run, assessment: &mut Assessment) {
         let steps = run.steps.iter().filter(|step| step.launch.suite == *suite);
         let covered = BTreeSet::from_iter(steps.flat_map(|step| &step.launch.nodes));
         let missing = expected.difference(&covered);
-        assessment.checks.extend(missing.map(|node| Check::new(suite, LAUNCH, node, Status::Unknown, detail)));
-        assessment.damage.extend(expected.is_empty().then(|| format!("the suite {suite} was planned, and has not run")));
+        assessment
+            .checks
+            .extend(missing.map(|node| Check::new(suite, LAUNCH, node, Status::Unknown, detail)));
+        assessment
+            .damage
+            .extend(expected.is_empty().then(|| format!("the suite {suite} was planned, and has not run")));
     }
 }
 

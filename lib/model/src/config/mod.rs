@@ -65,6 +65,10 @@ impl ConfigFile {
         Ok(file)
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub fn top(&self) -> Section<'_> {
         Section { file: self, path: String::new(), entries: &self.entries, known: Vec::new() }
     }

@@ -70,7 +70,11 @@ fn culprit<'a>(own: &Seen<'a>, all: &[Seen<'a>]) -> Option<&'a String> {
 }
 
 /// The GPU or NIC that one of `all` is held against, if any.
-pub fn part_of<'a>(host: &'a Host, event: &'a KernelEvent, all: &'a [KernelEvent]) -> Option<(Kind, &'a str)> {
+pub fn part_of<'a>(
+    host: &'a Host,
+    event: &'a KernelEvent,
+    all: &'a [KernelEvent],
+) -> Option<(Kind, &'a str)> {
     let seen = |event: &'a KernelEvent| Seen { event, kind: kinds::named(&event.kind) };
     let own = seen(event);
     let device = culprit(&own, &Vec::from_iter(all.iter().map(seen)))?;

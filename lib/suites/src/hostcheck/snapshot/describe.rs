@@ -19,7 +19,8 @@ pub fn describe(now: &Now, host_name: String, firewall: String) -> Description {
         let active = node::ports(nic).iter().filter(|port| port.is_active());
         Vec::from_iter(active.map(|port| format!("{}:{}", nic.name, port.number)))
     };
-    let partitions = host.kfd.iter().flat_map(|kfd| kfd.gpus.values()).map(|gpu| gpu.partitions).sum::<usize>();
+    let partitions =
+        host.kfd.iter().flat_map(|kfd| kfd.gpus.values()).map(|gpu| gpu.partitions).sum::<usize>();
     Description {
         host_name,
         gpus: partitions.max(host.gpus.iter().flatten().count()) as u32,
@@ -48,11 +49,13 @@ fn shown<T: ToString>(reading: &Reading<T>) -> String {
 
 fn host_lines(host: &Host) -> Vec<String> {
     let system = &host.system;
-    let release = system.os_release.clone().map(|fields| fields.get("PRETTY_NAME").cloned().unwrap_or_default());
+    let release =
+        system.os_release.clone().map(|fields| fields.get("PRETTY_NAME").cloned().unwrap_or_default());
     let rocm = system.rocm.clone().map(|rocm| format!("{} in {}", rocm.version, rocm.root));
     let mut gpus: BTreeMap<String, usize> = BTreeMap::new();
     for gpu in host.gpus.iter().flatten() {
-        *gpus.entry(format!("{}, driver {}", models::name(gpu), shown(&gpu.driver_version))).or_default() += 1;
+        *gpus.entry(format!("{}, driver {}", models::name(gpu), shown(&gpu.driver_version))).or_default() +=
+            1;
     }
     let gpus = Vec::from_iter(gpus.iter().map(|(name, count)| format!("{count} x {name}")));
     let gpus = host.gpus.clone().map(|all| if all.is_empty() { "none".into() } else { gpus.join("; ") });
@@ -73,7 +76,12 @@ fn network_lines(host: &Host) -> Vec<String> {
     let of_nic = |nic: &Nic| {
         Vec::from_iter(node::ports(nic).iter().map(|port| {
             let (state, layer, rate) = (shown(&port.state), shown(&port.link_layer), shown(&port.gbit_per_s));
-            format!("{}/{}: {state}, {layer}, {rate} Gb/s, firmware {}", nic.name, port.number, shown(&nic.firmware))
+            format!(
+                "{}/{}: {state}, {layer}, {rate} Gb/s, firmware {}",
+                nic.name,
+                port.number,
+                shown(&nic.firmware)
+            )
         }))
     };
     nics.iter().flat_map(of_nic).collect()

@@ -24,10 +24,16 @@ pub fn ecc_table(node: &str, during: &str, changes: &Changes, watch: &Watch) -> 
         for name in counters.keys().filter_map(|counter| counter.strip_suffix(" corrected")) {
             let cell = |kind| {
                 let values = counters.get(&format!("{name} {kind}"));
-                values.map_or(String::new(), |&(then, now)| format!("{then} {now} {:+}", i128::from(now) - i128::from(then)))
+                values.map_or(String::new(), |&(then, now)| {
+                    format!("{then} {now} {:+}", i128::from(now) - i128::from(then))
+                })
             };
             if watch.reports_block(name) {
-                lines.push(row(&gpu.device, &block_of(name), ["corrected", "uncorrectable", "deferred"].map(cell)));
+                lines.push(row(
+                    &gpu.device,
+                    &block_of(name),
+                    ["corrected", "uncorrectable", "deferred"].map(cell),
+                ));
             }
         }
     }

@@ -27,8 +27,21 @@ const SNAPSHOT: &str = "snapshot";
 const LINK_FAULTS: [&str; 4] = ["link_downed", "link_error_recovery", "symbol_error", "local_link_integrity"];
 /// These also move on a healthy fabric that is congested.
 const TROUBLES: [&str; 15] = [
-    "retry", "timeout", "exceeded", "ooo", "out_of_sequence", "out_of_buffer", "retransmit", "err", "drop", "discard",
-    "overflow", "fcs", "nak", "loss", "flap",
+    "retry",
+    "timeout",
+    "exceeded",
+    "ooo",
+    "out_of_sequence",
+    "out_of_buffer",
+    "retransmit",
+    "err",
+    "drop",
+    "discard",
+    "overflow",
+    "fcs",
+    "nak",
+    "loss",
+    "flap",
 ];
 const CONGESTION_MARKS: ([&str; 2], u64) = (["cnp", "ecn"], 1000);
 
@@ -74,8 +87,12 @@ pub struct Watched<'a> {
 
 impl<'a> Watched<'a> {
     pub fn of(step: &'a Step, watch: Watch) -> Watched<'a> {
-        let observation = |record: &'a Record| if let Record::Snapshot(seen) = record { Some(&**seen) } else { None };
-        Watched { watch, observations: step.files.iter().flat_map(|file| &file.records).filter_map(observation).collect() }
+        let observation =
+            |record: &'a Record| if let Record::Snapshot(seen) = record { Some(&**seen) } else { None };
+        Watched {
+            watch,
+            observations: step.files.iter().flat_map(|file| &file.records).filter_map(observation).collect(),
+        }
     }
 }
 
@@ -88,7 +105,9 @@ pub fn assess_steps(steps: &[&Step]) -> Assessment {
         let files = crate::files_by_node(step);
         for node in &step.launch.nodes {
             let reason = crate::why_incomplete(step, files.get(node.as_str()).map_or(&[], Vec::as_slice));
-            assessment.checks.extend(reason.map(|reason| Check::new(SUITE, SNAPSHOT, node, Status::Unknown, reason)));
+            assessment
+                .checks
+                .extend(reason.map(|reason| Check::new(SUITE, SNAPSHOT, node, Status::Unknown, reason)));
         }
     }
     assessment
@@ -124,7 +143,10 @@ pub fn assess(suite: &str, steps: &[Watched]) -> Assessment {
     let mut checks = Vec::from_iter(coverage.into_values().flatten());
     checks.retain(|check| check.status == Status::Unknown || !troubled.contains(&(&check.node, &check.test)));
     let entries = |status| {
-        finding::join(finding::group(troubles.iter().filter(|check| check.status == status), |_| nodes), |_, _| true)
+        finding::join(
+            finding::group(troubles.iter().filter(|check| check.status == status), |_| nodes),
+            |_, _| true,
+        )
     };
     let (findings, warnings) = (entries(Status::Fail), entries(Status::Warn));
     checks.extend(troubles);
@@ -151,7 +173,9 @@ impl Judge<'_> {
         let (mut checks, mut intervals) = (Vec::new(), Vec::new());
         for Observation { during, seen, .. } in observations {
             match seen {
-                Seen::Baseline(description) => checks.extend(self.earlier_faults(&description.earlier_events)),
+                Seen::Baseline(description) => {
+                    checks.extend(self.earlier_faults(&description.earlier_events))
+                }
                 Seen::Nothing(reason) => {
                     let check = self.check(SNAPSHOT, Status::Unknown, reason, &Owner::Node);
                     checks.push(check.with_advice(crate::RERUN));
@@ -160,13 +184,23 @@ impl Judge<'_> {
             }
         }
         for (during, _) in intervals.iter().filter(|(_, changes)| changes.restarted) {
-            checks.push(self.check(SNAPSHOT, Status::Fail, format!("the node restarted during {during}"), &Owner::Node));
+            checks.push(self.check(
+                SNAPSHOT,
+                Status::Fail,
+                format!("the node restarted during {during}"),
+                &Owner::Node,
+            ));
         }
         if !intervals.is_empty() {
             checks.extend(self.log(&intervals));
             checks.extend(self.counters(ECC, &[Source::GpuEcc, Source::HostEcc], self.watch.ecc, &intervals));
             checks.extend(self.counters(PCIE, &[Source::Pcie], false, &intervals));
-            checks.extend(self.counters(NIC, &[Source::Rdma, Source::Ethtool], self.watch.nic_counters, &intervals));
+            checks.extend(self.counters(
+                NIC,
+                &[Source::Rdma, Source::Ethtool],
+                self.watch.nic_counters,
+                &intervals,
+            ));
         }
         checks
     }
@@ -174,19 +208,25 @@ impl Judge<'_> {
     fn earlier_faults(&self, events: &[KernelEvent]) -> Option<Check> {
         let fault = events.iter().find(|event| kinds::named(&event.kind).status == Status::Fail)?;
         let detail = format!("before any test, the log already had {}: {}", fault.kind, quoted(fault));
-        Some(self.check(KERNEL_LOG, Status::Warn, detail, &Owner::Node).with_advice("cvs run hostcheck judges the whole log."))
+        Some(
+            self.check(KERNEL_LOG, Status::Warn, detail, &Owner::Node)
+                .with_advice("cvs run hostcheck judges the whole log."),
+        )
     }
 
     fn log(&self, intervals: &[(&str, &Changes)]) -> Vec<Check> {
         let (mut checks, mut reported) = (Vec::new(), Vec::new());
         let unread = if self.watch.kernel_log { Status::Unknown } else { Status::Skip };
-        let mut coverage = self.check(KERNEL_LOG, Status::Pass, "no new fault in the kernel log", &Owner::Node);
+        let mut coverage =
+            self.check(KERNEL_LOG, Status::Pass, "no new fault in the kernel log", &Owner::Node);
         for (during, changes) in intervals {
             let log = match &changes.kernel_log {
                 Ok(log) => log,
                 Err(gap) if gap.lacks_privilege() => {
                     let detail = "only root may read the kernel log here (kernel.dmesg_restrict)";
-                    coverage = self.check(KERNEL_LOG, unread, detail, &Owner::Node).with_advice("Add --sudo, if sudo needs no password.");
+                    coverage = self
+                        .check(KERNEL_LOG, unread, detail, &Owner::Node)
+                        .with_advice("Add --sudo, if sudo needs no password.");
                     continue;
                 }
                 Err(gap) => {
@@ -213,7 +253,13 @@ impl Judge<'_> {
     }
 
     /// `required` holds for the first of `sources`.
-    fn counters(&self, test: &str, sources: &[Source], required: bool, intervals: &[(&str, &Changes)]) -> Vec<Check> {
+    fn counters(
+        &self,
+        test: &str,
+        sources: &[Source],
+        required: bool,
+        intervals: &[(&str, &Changes)],
+    ) -> Vec<Check> {
         let mut checks = Vec::new();
         let mut by_device: BTreeMap<_, Vec<(&str, &DeviceChanges)>> = BTreeMap::new();
         for (during, changes) in intervals {
@@ -223,7 +269,9 @@ impl Judge<'_> {
         }
         for seen in by_device.values() {
             checks.extend(self.moves(test, seen));
-            let unread = seen.iter().find_map(|(during, device)| Some((during, device, device.counters.as_ref().err()?)));
+            let unread = seen
+                .iter()
+                .find_map(|(during, device)| Some((during, device, device.counters.as_ref().err()?)));
             checks.extend(unread.map(|(during, device, gap)| {
                 let (status, when) = match device.was_readable {
                     true => (Status::Unknown, format!(" after {during}")),
@@ -234,7 +282,8 @@ impl Judge<'_> {
                 self.check(test, status, detail, &device.owner)
             }));
         }
-        let watched = |source: &Source| intervals.iter().filter_map(|(_, changes)| changes.watched.get(source)).max();
+        let watched =
+            |source: &Source| intervals.iter().filter_map(|(_, changes)| changes.watched.get(source)).max();
         let (status, detail) = match sources.iter().filter_map(watched).sum::<usize>() {
             _ if required && watched(&sources[0]).is_none() => {
                 (Status::Unknown, "the config asks for these counters, and the node shows none".into())
@@ -252,8 +301,12 @@ impl Judge<'_> {
     fn moves(&self, test: &str, seen: &[(&str, &DeviceChanges)]) -> Vec<Check> {
         let mut moves: BTreeMap<(Status, &String, bool), (u64, u64, Vec<&str>)> = BTreeMap::new();
         for (during, device) in seen {
-            for (counter, &(then, now)) in device.counters.iter().flatten().filter(|(_, (then, now))| then != now) {
-                let Some(status) = self.watch.status_of_rise(device.source, counter, now.saturating_sub(then)) else {
+            for (counter, &(then, now)) in
+                device.counters.iter().flatten().filter(|(_, (then, now))| then != now)
+            {
+                let Some(status) =
+                    self.watch.status_of_rise(device.source, counter, now.saturating_sub(then))
+                else {
                     continue;
                 };
                 let key = (if now > then { status } else { Status::Warn }, counter, now > then);
@@ -263,11 +316,25 @@ impl Judge<'_> {
             }
         }
         let device = seen[0].1;
-        let check = |((status, counter, rose), (then, now, tests)): ((Status, &String, bool), (u64, u64, Vec<&str>))| {
-            let more = if tests.len() > 1 { format!(" and {}", counted(tests.len() - 1, "later test")) } else { String::new() };
+        let check = |((status, counter, rose), (then, now, tests)): (
+            (Status, &String, bool),
+            (u64, u64, Vec<&str>),
+        )| {
+            let more = if tests.len() > 1 {
+                format!(" and {}", counted(tests.len() - 1, "later test"))
+            } else {
+                String::new()
+            };
             let verb = if rose { "rose" } else { "was reset" };
-            let detail = format!("{counter} of {} {verb} from {then} to {now} during {}{more}", device.device, tests[0]);
-            let advice = if status == Status::Fail { "Drain the node, and have the part checked or replaced." } else { "" };
+            let detail = format!(
+                "{counter} of {} {verb} from {then} to {now} during {}{more}",
+                device.device, tests[0]
+            );
+            let advice = if status == Status::Fail {
+                "Drain the node, and have the part checked or replaced."
+            } else {
+                ""
+            };
             self.check(test, status, detail, &device.owner).with_advice(advice)
         };
         moves.into_iter().map(check).collect()
@@ -275,5 +342,9 @@ impl Judge<'_> {
 }
 
 fn quoted(event: &KernelEvent) -> String {
-    format!("\"{}{}\"", event.time.as_ref().map(|time| format!("[{time}] ")).unwrap_or_default(), event.message)
+    format!(
+        "\"{}{}\"",
+        event.time.as_ref().map(|time| format!("[{time}] ")).unwrap_or_default(),
+        event.message
+    )
 }

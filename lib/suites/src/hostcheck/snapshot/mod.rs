@@ -53,13 +53,21 @@ impl Now<'_> {
             device: address.clone(),
             owner: errors::sole_device_below(host, address).map_or(Owner::Node, owner),
             values: function.aer.clone().map(|aer| {
-                let counts = [("corrected", aer.corrected), ("uncorrectable_nonfatal", aer.nonfatal), ("uncorrectable_fatal", aer.fatal)];
+                let counts = [
+                    ("corrected", aer.corrected),
+                    ("uncorrectable_nonfatal", aer.nonfatal),
+                    ("uncorrectable_fatal", aer.fatal),
+                ];
                 counts.into_iter().map(|(name, count)| (name.into(), count)).collect()
             }),
         });
         Snapshot {
             boot_id: host.system.boot_id.clone().ok(),
-            counters: gpus.chain([memory]).chain(functions).chain(self.nic_counters.iter().cloned()).collect(),
+            counters: gpus
+                .chain([memory])
+                .chain(functions)
+                .chain(self.nic_counters.iter().cloned())
+                .collect(),
             log_position: self.records().map(|records| records[records.len() - 1].0 + 1),
         }
     }
@@ -67,9 +75,11 @@ impl Now<'_> {
     /// `whole_ecc` keeps the GPUs' counters that did not move too, for a table of them.
     pub fn changes_since(&self, before: &Snapshot, whole_ecc: bool) -> Changes {
         let after = self.snapshot();
-        let restarted = before.boot_id.as_ref().zip(after.boot_id.as_ref()).is_some_and(|(then, now)| then != now);
+        let restarted =
+            before.boot_id.as_ref().zip(after.boot_id.as_ref()).is_some_and(|(then, now)| then != now);
         let key = |counters: &Counters| (counters.source, counters.device.clone());
-        let mut pairs = BTreeMap::from_iter(before.counters.iter().map(|then| (key(then), (Some(then), None))));
+        let mut pairs =
+            BTreeMap::from_iter(before.counters.iter().map(|then| (key(then), (Some(then), None))));
         for now in &after.counters {
             pairs.entry(key(now)).or_insert((None, None)).1 = Some(now);
         }
@@ -86,20 +96,36 @@ impl Now<'_> {
                 Err(gap) => was_readable || !gap.is_absent(),
             };
             let owner = then.or(now).map_or(Owner::Node, |counters| counters.owner.clone());
-            devices.extend(is_of_note.then_some(DeviceChanges { source, device, owner, was_readable, counters }));
+            devices.extend(is_of_note.then_some(DeviceChanges {
+                source,
+                device,
+                owner,
+                was_readable,
+                counters,
+            }));
         }
         let position = before.log_position.clone().map(|position| if restarted { 0 } else { position });
-        Changes { restarted, watched, devices, kernel_log: position.and_then(|position| self.log_since(position)) }
+        Changes {
+            restarted,
+            watched,
+            devices,
+            kernel_log: position.and_then(|position| self.log_since(position)),
+        }
     }
 
     /// The log's lines with their numbers: `/dev/kmsg`'s own, or in a saved `dmesg` their places.
     fn records(&self) -> Reading<Vec<(u64, &str)>> {
         let log = self.log.as_ref()?;
-        let mut records = Vec::from_iter(log.lines().filter_map(|line| Some((kernel_log::sequence(line)?, line))));
+        let mut records =
+            Vec::from_iter(log.lines().filter_map(|line| Some((kernel_log::sequence(line)?, line))));
         if records.is_empty() {
             records = (0..).zip(log.lines()).collect();
         }
-        if records.is_empty() { Err(Gap::new(GapKind::Absent, "the kernel log is empty")) } else { Ok(records) }
+        if records.is_empty() {
+            Err(Gap::new(GapKind::Absent, "the kernel log is empty"))
+        } else {
+            Ok(records)
+        }
     }
 
     fn log_since(&self, position: u64) -> Reading<LogChanges> {
@@ -108,12 +134,16 @@ impl Now<'_> {
         let owned = |event: &KernelEvent| {
             (log_check::part_of(self.host, event, &events).map_or(Owner::Node, owner), event.clone())
         };
-        Ok(LogChanges { events: events.iter().map(owned).collect(), overwritten: records[0].0.saturating_sub(position) })
+        Ok(LogChanges {
+            events: events.iter().map(owned).collect(),
+            overwritten: records[0].0.saturating_sub(position),
+        })
     }
 
     fn events<'t>(&self, lines: impl Iterator<Item = &'t str>) -> Vec<KernelEvent> {
         // Text with no kernel line is refused as a whole log, but is just what a quiet test adds to one.
-        kernel_log::classify("", &Vec::from_iter(lines).join("\n"), self.ignored).map_or(Vec::new(), |log| log.events)
+        kernel_log::classify("", &Vec::from_iter(lines).join("\n"), self.ignored)
+            .map_or(Vec::new(), |log| log.events)
     }
 }
 
@@ -126,12 +156,22 @@ fn owner((part, name): (Kind, &str)) -> Owner {
 }
 
 /// `umc corrected`, `umc uncorrectable`...
-fn by_name<'a>(blocks: impl Iterator<Item = (&'a String, &'a ErrorCounts)>) -> Reading<BTreeMap<String, u64>> {
+fn by_name<'a>(
+    blocks: impl Iterator<Item = (&'a String, &'a ErrorCounts)>,
+) -> Reading<BTreeMap<String, u64>> {
     let values = BTreeMap::from_iter(blocks.flat_map(|(block, counts)| {
-        [("corrected", counts.corrected), ("uncorrectable", counts.uncorrected), ("deferred", counts.deferred)]
-            .map(|(kind, count)| (format!("{block} {kind}"), count))
+        [
+            ("corrected", counts.corrected),
+            ("uncorrectable", counts.uncorrected),
+            ("deferred", counts.deferred),
+        ]
+        .map(|(kind, count)| (format!("{block} {kind}"), count))
     }));
-    if values.is_empty() { Err(Gap::new(GapKind::Absent, "the driver shows no ECC counter")) } else { Ok(values) }
+    if values.is_empty() {
+        Err(Gap::new(GapKind::Absent, "the driver shows no ECC counter"))
+    } else {
+        Ok(values)
+    }
 }
 
 fn compare(then: Option<&Counters>, now: Option<&Counters>) -> Reading<BTreeMap<String, (u64, u64)>> {
@@ -139,7 +179,8 @@ fn compare(then: Option<&Counters>, now: Option<&Counters>) -> Reading<BTreeMap<
     let now = now.ok_or(absent("the device is gone"))?.values.as_ref()?;
     let then = then.ok_or(absent("the device is new"))?.values.as_ref()?;
     let pair = |(name, then): (&String, &u64)| {
-        let now = now.get(name).ok_or_else(|| Gap::new(GapKind::Failed, format!("{name} is not readable")))?;
+        let now =
+            now.get(name).ok_or_else(|| Gap::new(GapKind::Failed, format!("{name} is not readable")))?;
         Ok((name.clone(), (*then, *now)))
     };
     then.iter().map(pair).collect()

@@ -1,0 +1,169 @@
+//! The three checks of speed, each made once for every reference size and type.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cvs_judge::check::Status;
+use cvs_judge::sweep::{Curve, Gate, Mean, placement};
+use cvs_model::record::rounded;
+
+use super::config::Limits;
+use super::plan::{Case, UNNAMED};
+use super::references::{Bar, Entry, Wanted};
+
+pub const BUS_BW: &str = "bus_bw";
+const BW_DIP: &str = "bw_dip";
+const LAT_DIP: &str = "lat_dip";
+/// Fixed, whatever `bus_bw_tolerance` says.
+const DIP_TOLERANCE: f64 = 0.95;
+
+/// A launch's results, as the gates need them.
+pub struct Measured<'a> {
+    pub case: &'a Case,
+    pub curves: &'a [Curve],
+    pub ranks: Option<u32>,
+    pub is_one_node: bool,
+    pub gpu: Option<&'a str>,
+    /// The run reached its end, so a size that is not there was never going to be.
+    pub is_finished: bool,
+    pub found_nic_model: Option<&'a str>,
+}
+
+#[derive(Default)]
+pub struct Gated {
+    pub gates: Vec<Gate>,
+    /// Limits that were published for another GPU.
+    pub misfits: BTreeSet<String>,
+}
+
+impl Limits {
+    pub(super) fn enabled_gates(&self) -> Vec<&'static str> {
+        let all = [
+            (BUS_BW, self.verifies_bus_bw),
+            (BW_DIP, self.verifies_bw_dip),
+            (LAT_DIP, self.verifies_lat_dip),
+        ];
+        all.into_iter().filter(|gate| gate.1).map(|gate| gate.0).collect()
+    }
+}
+
+pub fn judge(measured: &Measured, limits: &Limits) -> Gated {
+    let mut gated = Gated::default();
+    for kind in BTreeSet::from_iter(measured.curves.iter().map(|curve| &curve.data_type)) {
+        let found = limits.references.find(&Wanted {
+            program: &measured.case.test,
+            data_type: kind.split(' ').next().unwrap_or_default(),
+            data_types: &limits.data_types,
+            ranks: measured.ranks,
+            nic_model: limits.nic_model.as_deref().or(measured.found_nic_model),
+            fabric: limits.fabric.as_deref(),
+            is_one_node: measured.is_one_node,
+        });
+        for name in limits.enabled_gates() {
+            let unit = if name == LAT_DIP { "us" } else { "GB/s" };
+            let blank = Gate {
+                name,
+                data_type: kind.clone(),
+                size_bytes: None,
+                value: None,
+                limit: None,
+                unit,
+                status: Status::Fail,
+                source: String::new(),
+            };
+            let tolerance = if name == BUS_BW { limits.tolerance.clone() } else { Ok(DIP_TOLERANCE) };
+            let test = &measured.case.test;
+            let (status, source) = match (found.as_ref().map(|found| (found.entry, &found.label)), tolerance)
+            {
+                (_, Err(error)) => (Status::Fail, error),
+                _ if test == UNNAMED => {
+                    (Status::Unknown, "the log does not name its collective; add --collective".into())
+                }
+                (Err(keys), _) => (Status::Fail, format!("there is no reference; add {keys}")),
+                (Ok((Entry::Invalid(error), _)), _) => (Status::Fail, error.clone()),
+                (Ok((Entry::Unpublished, _)), _) if name == BUS_BW => {
+                    (Status::Skip, format!("No published threshold for {test}; bus_bw not gated"))
+                }
+                (Ok((Entry::Unpublished, label)), _) => (
+                    Status::Fail,
+                    format!("there is no reference: {label} is null, and a dip check needs its sizes"),
+                ),
+                (Ok((Entry::Bars(bars), label)), Ok(tolerance)) => {
+                    gated.gates.extend(walk(measured, &blank, bars, label, tolerance));
+                    gated.misfits.extend(
+                        bars.values()
+                            .filter(|_| name == BUS_BW)
+                            .find_map(|bar| misfit(bar, label, measured.gpu?)),
+                    );
+                    continue;
+                }
+            };
+            gated.gates.push(Gate { status, source, ..blank });
+        }
+    }
+    gated
+}
+
+/// One gate at each size of a reference, in rising order.
+fn walk(
+    measured: &Measured,
+    blank: &Gate,
+    bars: &BTreeMap<u64, Bar>,
+    label: &str,
+    tolerance: f64,
+) -> Vec<Gate> {
+    let curve = measured.curves.iter().find(|curve| curve.is_judged && curve.data_type == blank.data_type);
+    let row_for = |asked: u64| {
+        let is_it = |mean: &&Mean| match measured.case.collective() {
+            Some(collective) => collective.is_size(mean.size_bytes, asked, measured.ranks.unwrap_or(1)),
+            None => mean.size_bytes == asked,
+        };
+        curve?.means.iter().rfind(is_it)
+    };
+    let (mut gates, mut previous) = (Vec::new(), None);
+    for (&size, bar) in bars {
+        let row = row_for(size);
+        let value = row.map(|row| if blank.name == LAT_DIP { row.time_us } else { row.bus_bw });
+        let (reference, source) = match previous.filter(|&(_, earlier)| earlier > 0.0) {
+            _ if blank.name == BUS_BW => {
+                let published = bar.source.as_ref().map(|source| format!("; {source}")).unwrap_or_default();
+                (Some(bar.bus_bw), format!("{tolerance} x {} of {label}{published}", bar.bus_bw))
+            }
+            Some((smaller, earlier)) => (
+                Some(earlier),
+                format!("{tolerance} x the {earlier} at {}", cvs_model::size::format(smaller)),
+            ),
+            None => (None, "no smaller reference size has a value to compare with".into()),
+        };
+        let limit = reference.map(|reference| rounded(reference * tolerance));
+        let (status, source) = match (value, limit) {
+            (Some(value), Some(limit)) => (if value >= limit { Status::Pass } else { Status::Fail }, source),
+            (Some(_), None) => (Status::Skip, source),
+            (None, _) if measured.is_finished => {
+                let placement = placement(measured.case.is_judged_in_place());
+                (
+                    Status::Fail,
+                    format!(
+                        "no {placement} row has this size ({size}) of {label}; make start_msg_size and end_msg_size cover it"
+                    ),
+                )
+            }
+            (None, _) => (Status::Unknown, "the run ended before this size".into()),
+        };
+        previous = value.map(|value| (size, value)).or(previous);
+        gates.push(Gate {
+            size_bytes: Some(row.map_or(size, |row| row.size_bytes)),
+            value,
+            limit,
+            status,
+            source,
+            ..blank.clone()
+        });
+    }
+    gates
+}
+
+fn misfit(bar: &Bar, label: &str, gpu: &str) -> Option<String> {
+    let is_for_it = bar.gpus.iter().any(|model| gpu.to_lowercase().contains(&model.to_lowercase()));
+    (!bar.gpus.is_empty() && !is_for_it)
+        .then(|| format!("{label} is the bar of {}, and these GPUs are {gpu}", bar.gpus.join(" and ")))
+}

@@ -1,0 +1,71 @@
+//! What a step sets out to run. Results are held against this.
+
+use cvs_judge::sweep::settings_line;
+use serde::{Deserialize, Serialize};
+
+use super::collectives::{ALL_REDUCE, Collective};
+use super::config::{Limits, Options};
+use super::sweep::Setting;
+use crate::hostcheck::snapshot::Watch;
+
+pub const TRANSPORT: &str = "transport";
+pub const HOST_INFO: &str = "hostinfo";
+pub const NETWORK_INFO: &str = "networkinfo";
+/// The test of a log that does not say which collective it is of.
+pub const UNNAMED: &str = "collective";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Settings {
+    pub cases: Vec<Case>,
+    /// `None` for an import, which asks for nothing.
+    pub layout: Option<Layout>,
+    /// `hostinfo` and `networkinfo`, if they were asked for.
+    pub collects: Vec<String>,
+    pub limits: Limits,
+    /// That of the nodes, for where the limits name none.
+    pub found_nic_model: Option<String>,
+    pub watch: Watch,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    /// Every case runs on each of these.
+    pub groups: Vec<Vec<String>>,
+    pub gpus_per_node: u32,
+    /// Those that the nodes have and the job was not given.
+    pub hidden_gpus: u32,
+    pub options: Options,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Case {
+    /// The program, or `transport`.
+    pub test: String,
+    /// Empty for an import, whose table may have several.
+    pub data_type: String,
+    pub setting: Setting,
+    /// For an import: the file, and which of its runs.
+    pub origin: Option<String>,
+}
+
+impl Case {
+    pub fn collective(&self) -> Option<&'static Collective> {
+        if self.is_transport() { Some(ALL_REDUCE) } else { Collective::of_program(&self.test) }
+    }
+
+    /// A brief all-reduce with RCCL's log turned up, which shows the network that it chose.
+    pub fn is_transport(&self) -> bool {
+        self.test == TRANSPORT
+    }
+
+    pub fn is_judged_in_place(&self) -> bool {
+        self.collective().is_none_or(Collective::is_judged_in_place)
+    }
+
+    pub fn label(&self) -> String {
+        let origin = self.origin.as_ref().map(|origin| format!("in {origin}")).unwrap_or_default();
+        let data_type = if self.is_transport() { "" } else { &self.data_type };
+        let parts = [self.test.as_str(), data_type, &settings_line(&self.setting), &origin];
+        Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(" ")
+    }
+}

@@ -1,0 +1,168 @@
+//! The config's `results`: expected bus bandwidths in all their shapes, and which of them applies.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use cvs_model::config::{Member, Section, value};
+use cvs_model::size;
+use serde::{Deserialize, Serialize};
+
+use super::collectives::{Collective, program_name};
+
+pub const SCALE_UP: &str = "scale_up";
+const DEFAULT_NIC: &str = "thor";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bar {
+    /// GB/s.
+    pub bus_bw: f64,
+    pub source: Option<String>,
+    /// The GPU models that it was published for.
+    pub gpus: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    /// By size in bytes.
+    Bars(BTreeMap<u64, Bar>),
+    /// `null`.
+    Unpublished,
+    /// What is wrong with it. It fails the checks that need it, and no others.
+    Invalid(String),
+}
+
+/// By their path under `results`, such as `all_reduce_perf` or `thor.all_reduce_perf-float-16`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct References(BTreeMap<String, Entry>);
+
+/// What a reference is looked up by.
+pub struct Wanted<'a> {
+    pub program: &'a str,
+    pub data_type: &'a str,
+    /// The config's whole list.
+    pub data_types: &'a [String],
+    pub ranks: Option<u32>,
+    pub nic_model: Option<&'a str>,
+    pub fabric: Option<&'a str>,
+    pub is_one_node: bool,
+}
+
+pub struct Found<'a> {
+    pub entry: &'a Entry,
+    /// Its path, and whether it is only the fall-back.
+    pub label: String,
+}
+
+/// `thor`, `connectx` or `ainic` for any of their names. Another NIC keeps its own.
+pub fn nic_name(text: &str) -> String {
+    const NAMES: [(&str, &[&str]); 3] = [
+        ("ainic", &["ainic", "pensando", "pollara", "amd"]),
+        ("thor", &["broadcom", "thor", "bnxt"]),
+        ("connectx", &["mellanox", "connectx", "cx", "mlx", "nvidia"]),
+    ];
+    let text = text.to_lowercase();
+    NAMES
+        .iter()
+        .find(|(_, words)| words.iter().any(|word| text.contains(word)))
+        .map_or(text, |nic| nic.0.into())
+}
+
+impl References {
+    pub fn add(&mut self, results: &Section) -> Result<()> {
+        for member in results.members() {
+            if let Ok(program) = program_name(member.key()) {
+                self.insert(program, &member)?;
+                continue;
+            }
+            let Ok(keyed) = member.section() else {
+                member.warn("is neither a collective nor a NIC's references, and is ignored");
+                continue;
+            };
+            let space = nic_name(member.key());
+            for member in keyed.members() {
+                let parts = member
+                    .key()
+                    .split_once('-')
+                    .and_then(|(name, rest)| Some((program_name(name).ok()?, rest)));
+                match parts {
+                    Some((program, rest)) => {
+                        self.insert(format!("{space}.{program}-{}", rest.to_lowercase()), &member)?
+                    }
+                    None => member.warn("is not of the form all_reduce_perf-float-16, and is ignored"),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, path: String, member: &Member) -> Result<()> {
+        let entry = match member.is_null() {
+            true => Entry::Unpublished,
+            false => bars(member).map_or_else(|error| Entry::Invalid(format!("{error:#}")), Entry::Bars),
+        };
+        match self.0.insert(path, entry.clone()) {
+            Some(earlier) if earlier != entry => {
+                Err(member.error("is given twice with different values; keep one"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The error names every key that was looked for.
+    pub fn find(&self, wanted: &Wanted) -> Result<Found<'_>, String> {
+        let nic = wanted.nic_model.unwrap_or(DEFAULT_NIC);
+        let spaces = match wanted.fabric {
+            Some(SCALE_UP) => vec![SCALE_UP],
+            None if wanted.is_one_node => vec![SCALE_UP, nic],
+            _ => vec![nic],
+        };
+        let is_listed =
+            wanted.data_types.len() > 1 && wanted.data_types.iter().any(|listed| listed == wanted.data_type);
+        let types = Vec::from_iter(
+            is_listed.then(|| wanted.data_types.join("_")).into_iter().chain([wanted.data_type.into()]),
+        );
+        let mut programs = vec![wanted.program.to_owned()];
+        programs.extend(
+            Collective::of_program(wanted.program)
+                .map(Collective::program)
+                .filter(|plain| plain != wanted.program),
+        );
+
+        let mut paths = Vec::new();
+        for (space, ranks) in spaces.iter().filter_map(|space| Some((space, wanted.ranks?))) {
+            for program in &programs {
+                paths.extend(types.iter().map(|types| format!("{space}.{program}-{types}-{ranks}")));
+            }
+        }
+        paths.extend(programs);
+        let Some((path, entry)) = paths.iter().find_map(|path| self.0.get_key_value(path)) else {
+            return Err(Vec::from_iter(paths.iter().map(|path| format!("rccl.results.{path}"))).join(" or "));
+        };
+        let remark = if path.contains('.') { "" } else { ", the generic two-node fall-back" };
+        Ok(Found { entry, label: format!("rccl.results.{path}{remark}") })
+    }
+}
+
+/// `{"bus_bw": {SIZE: VALUE}}` or `{SIZE: {"bus_bw": VALUE}}`. Either may say whence it comes.
+fn bars(entry: &Member) -> Result<BTreeMap<u64, Bar>> {
+    let speed = value::quantity(&["GB/s"]);
+    let mut outer = entry.section()?;
+    let (source, gpus) =
+        (outer.get("source", value::text)?, outer.get("gpu", value::words)?.unwrap_or_default());
+    let flat = outer.section("bus_bw")?;
+    let is_a_size = |member: &Member| !["source", "gpu"].contains(&member.key().to_lowercase().as_str());
+    let mut bars = BTreeMap::new();
+    for member in flat.as_ref().unwrap_or(&outer).members().filter(is_a_size) {
+        let size = size::parse(member.key()).map_err(|fix| member.error(&format!("is not a size; {fix}")))?;
+        let bus_bw = match member.section() {
+            Ok(mut figures) => figures.require("bus_bw", &speed)?,
+            Err(_) => member.get(&speed)?,
+        };
+        let earlier = bars.insert(size, Bar { bus_bw, source: source.clone(), gpus: gpus.clone() });
+        if earlier.is_some_and(|earlier| earlier.bus_bw != bus_bw) {
+            return Err(member.error("is given twice with different values; keep one"));
+        }
+    }
+    if bars.is_empty() { Err(entry.error("has no size; add one, or write null")) } else { Ok(bars) }
+}

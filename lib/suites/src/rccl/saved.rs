@@ -1,0 +1,297 @@
+//! Result files: rccl-tests' JSON and CSV, nccl-tests' JSON, and CVS's aggregated and heatmap shapes.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+use cvs_model::collective::{Measurement, Message, Transcript};
+use cvs_model::size;
+use cvs_model::text::shortened;
+use serde_json::{Map, Value};
+
+use super::collectives::{Collective, program_name};
+use super::signatures::{BAD_NUMBER, WRONG_DATA};
+use super::sweep::Setting;
+
+type Object = Map<String, Value>;
+
+/// One run's results.
+#[derive(Debug, Default)]
+pub struct Saved {
+    pub transcript: Transcript,
+    /// Only our own files say which settings were swept.
+    pub setting: Setting,
+    /// The name that a heatmap file gives the series.
+    pub series: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct SavedFile {
+    pub runs: Vec<Saved>,
+    pub metadata: BTreeMap<String, String>,
+}
+
+/// Whether a file that starts with `head` is a result file, and not a log.
+pub fn is_result_file(head: &str) -> bool {
+    let opens_json = |line: &str| {
+        let line = String::from_iter(line.split_whitespace());
+        ["{", "["].contains(&line.as_str())
+            || ["{\"", "[{", "[]", "{}"].iter().any(|start| line.starts_with(start))
+    };
+    head.lines().filter(|line| !line.trim().is_empty()).take(3).any(opens_json)
+        || head.lines().any(is_csv_header)
+}
+
+fn is_csv_header(line: &str) -> bool {
+    let line = line.to_lowercase();
+    line.contains("inplace") && line.contains("busbw") && !line.contains([':', '{'])
+}
+
+pub fn parse(text: &str) -> Result<SavedFile> {
+    if let Some(header) = text.lines().position(is_csv_header) {
+        return Ok(SavedFile { runs: csv(text, header)?, ..SavedFile::default() });
+    }
+    // C++ prints these for a figure that is not one, and JSON has no word for them.
+    let text = ["-nan", "nan", "-inf", "inf", "NaN", "-Infinity", "Infinity"].iter().fold(
+        text.to_owned(),
+        |text, word| {
+            text.replace(&format!("\":{word}"), "\":null").replace(&format!("\": {word}"), "\":null")
+        },
+    );
+    let text = &text[text.find(['[', '{']).unwrap_or(0)..];
+    let values: Vec<Value> = match serde_json::Deserializer::from_str(text).into_iter().collect() {
+        Ok(values) => values,
+        // What a crash left of a list of rows may still show wrong data.
+        Err(error) if error.is_eof() => {
+            return Ok(SavedFile { runs: salvage(text)?, ..SavedFile::default() });
+        }
+        Err(error) => bail!("it is not valid JSON: {error}; check the quotes, commas and braces there"),
+    };
+    match &values[..] {
+        [Value::Array(rows)] => Ok(SavedFile { runs: from_rows(rows, true)?, ..SavedFile::default() }),
+        [Value::Object(document)] if field(document, "results").is_some_and(Value::is_array) => {
+            Ok(SavedFile { runs: vec![nvidia(document)?], ..SavedFile::default() })
+        }
+        [Value::Object(document)] if field(document, "size").is_none() => heatmap(document),
+        rows => Ok(SavedFile { runs: from_rows(rows, true)?, ..SavedFile::default() }),
+    }
+}
+
+fn salvage(text: &str) -> Result<Vec<Saved>> {
+    let rows = text
+        .split_inclusive('}')
+        .filter_map(|piece| serde_json::from_str::<Object>(&piece[piece.rfind('{')?..]).ok());
+    from_rows(&Vec::from_iter(rows.filter(|row| field(row, "size").is_some()).map(Value::Object)), false)
+}
+
+/// In any letter case, with or without `_` and `#`.
+fn field<'a>(object: &'a Object, name: &str) -> Option<&'a Value> {
+    let is_it = |key: &String| {
+        key.chars()
+            .filter(char::is_ascii_alphanumeric)
+            .map(|letter| letter.to_ascii_lowercase())
+            .eq(name.chars())
+    };
+    object.iter().find(|(key, _)| is_it(key)).map(|(_, value)| value)
+}
+
+fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into())
+}
+
+fn number(object: &Object, names: &[&str]) -> Option<f64> {
+    let value = names.iter().find_map(|name| field(object, name))?;
+    let number = value.as_bool().map(f64::from).or_else(|| text_of(value).parse().ok())?;
+    Some(number).filter(|number| number.is_finite() && *number >= 0.0)
+}
+
+fn message(kind: &str, text: String) -> Message {
+    Message { kind: kind.into(), text: shortened(&text, 300), hosts: Vec::new() }
+}
+
+/// `row` has the size and type, and `figures` the rest; they are one object in all but NVIDIA's files.
+fn add(transcript: &mut Transcript, row: &Object, figures: &Object, in_place: bool) -> Result<()> {
+    let size = number(row, &["size"]).context("a row has no size")?;
+    field(figures, "busbw").or(field(figures, "busbwmean")).context("a row has no busBw")?;
+    let word = |name| field(row, name).map(|value| text_of(value).to_lowercase());
+    let is_unchecked = |value: &Value| value.is_null() || text_of(value).eq_ignore_ascii_case("N/A");
+    let measurement = || {
+        Some(Measurement {
+            cycle: number(row, &["numcycle"]).unwrap_or(0.0) as u32,
+            size_bytes: size as u64,
+            data_type: word("type").unwrap_or("float".into()),
+            reduction: word("redop").unwrap_or_default(),
+            has_root: number(row, &["root"]).is_some(),
+            in_place,
+            time_us: number(figures, &["time", "timemean", "cputime"])?,
+            alg_bw: number(figures, &["algbw", "algbwmean"])?,
+            bus_bw: number(figures, &["busbw", "busbwmean"])?,
+            wrong: match field(figures, "wrong")
+                .or(field(figures, "nwrong"))
+                .filter(|value| !is_unchecked(value))
+            {
+                Some(_) => Some(number(figures, &["wrong", "nwrong"])?.ceil() as u64),
+                None => None,
+            },
+        })
+    };
+    match measurement() {
+        Some(measurement) => transcript.measurements.push(measurement),
+        None if transcript.messages.is_empty() => {
+            transcript.messages.push(message(BAD_NUMBER, Value::Object(figures.clone()).to_string()))
+        }
+        None => {}
+    }
+    Ok(())
+}
+
+/// Raw or aggregated rows, which may be of several runs.
+fn from_rows(rows: &[Value], is_whole: bool) -> Result<Vec<Saved>> {
+    let (mut runs, mut places) = (Vec::<Saved>::new(), BTreeMap::new());
+    for (row, place) in rows.iter().zip(1..) {
+        let row = row.as_object().with_context(|| format!("row {place} is not an object"))?;
+        let name = ["program", "name", "collective"].iter().find_map(|key| field(row, key)).map(text_of);
+        let program = name.and_then(|name| program_name(&name).ok());
+        // Some builds give every rank as a node's, so `nodes` and `ranksPerNode` are not read.
+        let processes =
+            number(row, &["ranks"]).map(|ranks| ranks * number(row, &["gpusperrank"]).unwrap_or(1.0));
+        let ranks = processes.or(number(row, &["gpus"])).map(|ranks| ranks as u32);
+        let pairs = field(row, "settings").and_then(Value::as_object).into_iter().flatten();
+        let setting = Setting::from_iter(pairs.map(|(name, value)| (name.clone(), text_of(value))));
+        let node = field(row, "node").map(text_of);
+        let index =
+            *places.entry((program.clone(), ranks, setting.clone(), node.clone())).or_insert(runs.len());
+        if index == runs.len() {
+            let hosts = node.into_iter().map(|node| (node, ranks.unwrap_or(1))).collect();
+            let transcript = Transcript {
+                program,
+                ranks,
+                hosts,
+                has_header: true,
+                finished: is_whole,
+                ..Transcript::default()
+            };
+            runs.push(Saved { transcript, setting, series: None });
+        }
+        let in_place =
+            number(row, &["inplace"]).with_context(|| format!("row {place} has no inPlace"))? > 0.0;
+        let transcript = &mut runs[index].transcript;
+        transcript.finished &= field(row, "unfinished").is_none();
+        add(transcript, row, row, in_place).with_context(|| format!("row {place}"))?;
+    }
+    Ok(runs)
+}
+
+fn csv(text: &str, header: usize) -> Result<Vec<Saved>> {
+    let table = Vec::from_iter(text.lines().skip(header)).join("\n");
+    let separator = table.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .flexible(true)
+        .trim(csv::Trim::All)
+        .from_reader(table.as_bytes());
+    let names = Vec::from_iter(reader.headers()?.iter().filter(|name| !name.is_empty()).map(String::from));
+    let (mut rows, mut is_whole) = (Vec::new(), true);
+    for record in reader.records() {
+        let record = record?;
+        // Where commas do not separate, they mark decimals.
+        let cells =
+            Vec::from_iter(record.iter().filter(|cell| !cell.is_empty()).map(|cell| cell.replace(',', ".")));
+        let mut names = names.clone();
+        // With MPI, the tool writes a column of nodes and no name for it.
+        if cells.len() == names.len() + 1 {
+            names.insert(2.min(names.len()), "nodes".into());
+        }
+        match cells.first() {
+            None => {}
+            Some(first) if *first == names[0] => {}
+            Some(_) if cells.len() != names.len() => is_whole = false,
+            Some(_) => {
+                rows.push(Value::Object(names.into_iter().zip(cells.into_iter().map(Value::from)).collect()))
+            }
+        }
+    }
+    from_rows(&rows, is_whole)
+}
+
+fn nvidia(document: &Object) -> Result<Saved> {
+    let object = |parent, name| field(parent, name).and_then(Value::as_object);
+    let list = |parent, name| field(parent, name).and_then(Value::as_array).into_iter().flatten();
+    let program = list(document, "args")
+        .next()
+        .map(text_of)
+        .and_then(|path| program_name(path.rsplit('/').next()?).ok());
+    let mut transcript = Transcript { program, has_header: true, ..Transcript::default() };
+    let config = object(document, "config");
+    // It lists one device a process.
+    let per_process = config
+        .and_then(|config| Some(number(config, &["ngpus"])? * number(config, &["nthreads"])?))
+        .unwrap_or(1.0) as u32;
+    for device in config.into_iter().flat_map(|config| list(config, "devices")).filter_map(Value::as_object) {
+        *transcript.hosts.entry(field(device, "hostname").map(text_of).unwrap_or_default()).or_default() +=
+            per_process;
+        transcript.gpu = field(device, "deviceinfo").map(text_of);
+    }
+    transcript.ranks = Some(transcript.hosts.values().sum()).filter(|&ranks| ranks > 0);
+    for row in list(document, "results").filter_map(Value::as_object) {
+        for (figures, in_place) in [("outofplace", false), ("inplace", true)]
+            .into_iter()
+            .filter_map(|(name, in_place)| Some((object(row, name)?, in_place)))
+        {
+            add(&mut transcript, row, figures, in_place)?;
+        }
+    }
+    for (name, kind) in [("outofbounds", WRONG_DATA), ("averagebusbandwidth", "below-min-bw")] {
+        let Some(footer) = object(document, name) else { continue };
+        transcript.finished = true;
+        let failed = field(footer, "okay").is_some_and(|okay| text_of(okay) == "false");
+        transcript.messages.extend(failed.then(|| message(kind, Value::Object(footer.clone()).to_string())));
+    }
+    Ok(Saved { transcript, ..Saved::default() })
+}
+
+/// `{SERIES: {SIZE: {"bus_bw": ...}}}`, bare or under `result` beside `metadata`.
+fn heatmap(document: &Object) -> Result<SavedFile> {
+    let metadata = field(document, "metadata").and_then(Value::as_object).into_iter().flatten();
+    let mut file = SavedFile {
+        runs: Vec::new(),
+        metadata: metadata.map(|(key, value)| (key.clone(), text_of(value))).collect(),
+    };
+    let all = field(document, "result").and_then(Value::as_object).unwrap_or(document);
+    for (name, sizes) in all.iter().filter(|(name, sizes)| {
+        !name.starts_with('_') && !name.eq_ignore_ascii_case("metadata") && !sizes.is_null()
+    }) {
+        let shape = || {
+            format!("\"{}\" is not a series such as {{\"1024\": {{\"bus_bw\": 1.5}}}}", shortened(name, 60))
+        };
+        let parts = Vec::from_iter(name.split('-'));
+        let program = program_name(parts[0]).ok();
+        let in_place =
+            program.as_deref().and_then(Collective::of_program).is_none_or(Collective::is_judged_in_place);
+        let ranks = parts.get(2).and_then(|ranks| ranks.parse().ok());
+        let mut transcript =
+            Transcript { program, ranks, has_header: true, finished: true, ..Transcript::default() };
+        for (size, figures) in
+            sizes.as_object().with_context(shape)?.iter().filter(|(size, _)| !size.starts_with('_'))
+        {
+            let mut row = figures.as_object().with_context(shape)?.clone();
+            row.insert("size".into(), size::parse(size).ok().with_context(shape)?.into());
+            row.extend(
+                parts
+                    .get(1)
+                    .filter(|_| ranks.is_some())
+                    .map(|data_type| ("type".into(), Value::from(*data_type))),
+            );
+            // A golden file that was written by hand may have the one figure.
+            for name in ["algbw", "time"]
+                .into_iter()
+                .filter(|name| field(figures.as_object().unwrap_or(document), name).is_none())
+            {
+                row.insert(name.into(), 0.into());
+            }
+            add(&mut transcript, &row, &row, in_place).with_context(shape)?;
+        }
+        transcript.measurements.sort_by_key(|row| row.size_bytes);
+        file.runs.push(Saved { transcript, setting: Setting::new(), series: Some(name.clone()) });
+    }
+    Ok(file)
+}
