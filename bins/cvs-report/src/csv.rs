@@ -4,6 +4,8 @@ use anyhow::Result;
 use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{Check, Status};
 use cvs_judge::pairwise::Matrix;
+use cvs_judge::sweep::Sweep;
+use cvs_model::hostlist;
 use cvs_model::text::printable;
 use polars::prelude::*;
 
@@ -35,7 +37,35 @@ pub fn render(assessment: &Assessment, table: &Table) -> Result<Vec<u8>> {
             CsvWriter::new(&mut bytes).include_header(false).finish(&mut frame)?;
         }
     }
+    for sweep in &assessment.sweeps {
+        CsvWriter::new(&mut bytes).include_header(false).finish(&mut points(sweep)?)?;
+    }
     Ok(bytes)
+}
+
+/// Three rows for each half of a row of the tool's table, in its order.
+fn points(sweep: &Sweep) -> Result<DataFrame> {
+    const METRICS: [(&str, &str); 3] = [("bus_bw", "GB/s"), ("alg_bw", "GB/s"), ("time", "us")];
+    let rows = || sweep.points.iter().flat_map(|point| METRICS.map(|metric| (point, metric)));
+    let constant =
+        |name, value: &str| texts(name, [Some(value)].into_iter()).new_from_index(0, rows().count());
+    let settings = sweep.settings_line();
+    let variants = Vec::from_iter(rows().map(|(point, _)| format!("{} {settings}", point.variant)));
+    let values = sweep.points.iter().flat_map(|point| [point.bus_bw, point.alg_bw, point.time_us]);
+    Ok(DataFrame::new_infer_height(vec![
+        constant("suite", sweep.suite),
+        constant("test", &sweep.test),
+        constant("node", &hostlist::fold(&sweep.nodes)),
+        constant("peer", ""),
+        constant("device", ""),
+        constant("peer_device", ""),
+        Column::new("size_bytes".into(), Vec::from_iter(rows().map(|(point, _)| point.size_bytes))),
+        texts("variant", variants.iter().map(|variant| Some(variant.trim_end()))),
+        texts("metric", rows().map(|(_, (metric, _))| Some(metric))),
+        Column::new("value".into(), Vec::from_iter(values)),
+        texts("unit", rows().map(|(_, (_, unit))| Some(unit))),
+        texts("status", rows().map(|(point, _)| Some(point.status.name()))),
+    ])?)
 }
 
 fn checks(assessment: &Assessment) -> Result<DataFrame> {

@@ -21,7 +21,9 @@ pub fn render(runs: &[Run], assessment: &Assessment, table: &Table) -> Result<Ve
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.add_filter("figure", |value: Option<f64>| value.map_or("none".into(), figure));
+    environment.add_filter("printable", printable);
     environment.add_template("report.html", include_str!("../page/report.html"))?;
+    environment.add_template("sweeps.html", include_str!("../page/sweeps.html"))?;
 
     let (grid, details) = grid(runs, assessment);
     let heatmaps =
@@ -43,6 +45,7 @@ pub fn render(runs: &[Run], assessment: &Assessment, table: &Table) -> Result<Ve
         "exclude": printable(&assessment.exclude()),
         "grid": grid,
         "series": series.collect::<Result<Vec<_>>>()?,
+        "sweeps": crate::sweeps::context(assessment),
         "steps": steps(runs),
         "version": env!("CARGO_PKG_VERSION"),
         "style": include_str!("../page/report.css"),

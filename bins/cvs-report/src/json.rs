@@ -6,6 +6,7 @@ use anyhow::Result;
 use cvs_judge::assessment::{Assessment, Verdict};
 use cvs_judge::check::Status;
 use cvs_judge::finding::Finding;
+use cvs_judge::sweep::{Collected, Ranking, Sweep};
 use serde::Serialize;
 
 const FORMAT: u32 = 1;
@@ -20,6 +21,9 @@ struct Report<'a> {
     unknown: Vec<Finding>,
     waived: Vec<Finding>,
     notes: &'a [String],
+    sweeps: &'a [Sweep],
+    rankings: &'a [Ranking],
+    collected: &'a [Collected],
 }
 
 pub fn render(assessment: &Assessment) -> Result<Vec<u8>> {
@@ -32,6 +36,9 @@ pub fn render(assessment: &Assessment) -> Result<Vec<u8>> {
         unknown: assessment.unknowns(),
         waived: assessment.by_reason(Status::Waived),
         notes: &assessment.notes,
+        sweeps: &assessment.sweeps,
+        rankings: &assessment.rankings,
+        collected: &assessment.collected,
     };
     Ok((serde_json::to_string_pretty(&report)? + "\n").into_bytes())
 }

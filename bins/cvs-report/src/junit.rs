@@ -7,6 +7,7 @@ use cvs_judge::assessment::{Assessment, Verdict};
 use cvs_judge::check::Status;
 use cvs_judge::finding::Kind;
 use cvs_judge::summary;
+use cvs_model::hostlist;
 use cvs_model::text::printable;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
@@ -31,6 +32,24 @@ pub fn render(assessment: &Assessment) -> Result<Vec<u8>> {
     for check in &assessment.checks {
         let name = check.device.iter().fold(check.test.clone(), |test, device| format!("{test}[{device}]"));
         cases.entry(&check.suite).or_default().push(case(&name, &check.node, check.status, &check.detail));
+    }
+    for (sweep, gate) in
+        assessment.sweeps.iter().flat_map(|sweep| sweep.gates.iter().map(move |gate| (sweep, gate)))
+    {
+        let size = gate.size_bytes.map(|bytes| bytes.to_string()).unwrap_or_default();
+        let parts = [gate.name, &gate.data_type, &size, &sweep.settings_line()].join(" ");
+        let figures = gate
+            .value
+            .zip(gate.limit)
+            .map(|(value, limit)| format!("{value} {}, limit {limit}: ", gate.unit));
+        let (name, detail) =
+            (format!("{}[{}]", sweep.test, parts.trim_end()), figures.unwrap_or_default() + &gate.source);
+        cases.entry(sweep.suite).or_default().push(case(
+            &name,
+            &hostlist::fold(&sweep.nodes),
+            gate.status,
+            &detail,
+        ));
     }
     // These faults fail no node, and so have no case above.
     for finding in assessment

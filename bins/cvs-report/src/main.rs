@@ -1,10 +1,12 @@
 //! `cvs-report`: judges saved runs and renders the result. No renderer decides anything.
 
+mod chart;
 mod csv;
 mod heatmap;
 mod html;
 mod json;
 mod junit;
+mod sweeps;
 mod table;
 
 use std::io::{self, ErrorKind, Write};

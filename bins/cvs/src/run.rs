@@ -1,9 +1,11 @@
 //! `cvs run`: check the flags, register the step, launch it, and report whatever happened.
 
+use std::fs::File;
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use cvs_launch::flags::{RunFlags, seconds};
 use cvs_launch::launcher::{self, Launcher};
 use cvs_launch::slurm::Allocation;
@@ -15,13 +17,13 @@ use cvs_model::rundir::StepDir;
 use cvs_model::terminal::{self, BAD_USAGE, INCOMPLETE, remark, say};
 use cvs_node::child::{self, CommandLine};
 
-use crate::suites::{Suite, run_in_foreground};
+use crate::suites::{Start, Suite, run_in_foreground};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// hostcheck or fabric
+    /// hostcheck, fabric, rccl, rccl_singlenode or rccl_regression
     #[arg(value_parser = Suite::named)]
     suite: &'static Suite,
 
@@ -32,7 +34,7 @@ pub struct Flags {
     #[command(flatten)]
     run: RunFlags,
 
-    /// How long the step may make no progress [default: 120]
+    /// How long the step may make no progress [default: 120; 300 for RCCL]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
 
@@ -88,9 +90,9 @@ impl Flags {
         let cores = std::thread::available_parallelism().map_or(2, usize::from);
         let ranks_on_one_node = self.ranks.map_or(cores.clamp(2, 4), usize::from);
         match allocation {
-            None if self.suite.uses_mpi => launcher::local(ranks_on_one_node),
+            None if self.suite.start == Start::AsMpiRanks => launcher::local(ranks_on_one_node),
             None => Ok(CommandLine::default()),
-            Some(job) if self.suite.uses_mpi => {
+            Some(job) if self.suite.start == Start::AsMpiRanks => {
                 let ranks = if job.nodes.len() == 1 { ranks_on_one_node } else { job.nodes.len() };
                 self.launcher.map_or_else(|| probe(job), Ok)?.command(job, &job.nodes, ranks)
             }
@@ -104,10 +106,35 @@ pub fn run(flags: &Flags) -> Result<u8> {
         return run_in_foreground(&[vec![sibling(flags.suite.binary)?], flags.passed_on.clone()].concat());
     }
     let run_dir = std::path::absolute(flags.run.run_dir())?;
-    let step_id = task::fresh_step_id(flags.suite.name);
+    let step_id = task::fresh_step_id(flags.suite.recorded_name());
     let program = flags.program(&run_dir, &step_id)?;
     let report = CommandLine::new([sibling("cvs-report")?, run_dir.display().to_string()]);
     let allocation = Allocation::current()?;
+    let nodes = allocation.as_ref().map_or(vec![task::node_name()], Allocation::all_nodes);
+    let mut launch = Launch::now(flags.suite.recorded_name(), nodes, task::arguments());
+    if let Start::Here(mode) = flags.suite.start {
+        ensure!(
+            flags.ranks.is_none(),
+            "--ranks is for the fabric test; RCCL has one rank a GPU, or the config's no_of_local_ranks"
+        );
+        let launcher = flags.launcher.filter(|_| !flags.passes_on("--launcher"));
+        let program = program
+            .with(mode.iter().copied().filter(|flag| !flags.passes_on(flag)))
+            .with(launcher.map(|launcher| format!("--launcher={launcher:?}").to_lowercase()));
+        if flags.run.dry_run || flags.passes_on("--dry-run") {
+            return run_in_foreground(
+                &program.with((!flags.passes_on("--dry-run")).then_some("--dry-run")).arguments,
+            );
+        }
+        let trouble = match Supervisor::new(flags.timeout())?.delegate(&program) {
+            Ok(0) => return Ok(verdict_and_copy(&report, &run_dir, &step_id)),
+            Ok(status) if status == i32::from(BAD_USAGE) => return Ok(BAD_USAGE),
+            Ok(status) => anyhow!("{} ended with status {status}", flags.suite.binary),
+            Err(trouble) => trouble,
+        };
+        record(&trouble, &StepDir::join(&run_dir, &step_id, &launch)?, &mut launch);
+        return Ok(verdict_and_copy(&report, &run_dir, &step_id));
+    }
 
     // The binary knows its own flags and config best, and a mistake in them should cost no launch.
     let plan = child::output(
@@ -125,9 +152,6 @@ pub fn run(flags: &Flags) -> Result<u8> {
         return Ok(if plan.status.success() { 0 } else { INCOMPLETE });
     }
 
-    let nodes =
-        allocation.as_ref().map_or(vec![task::node_name()], |job| [&job.nodes[..], &job.lost_nodes].concat());
-    let mut launch = Launch::now(flags.suite.name, nodes, task::arguments());
     let supervisor = Supervisor::new(flags.timeout())?;
     let step = StepDir::join(&run_dir, &step_id, &launch)?;
     remark(&format!(
@@ -137,15 +161,37 @@ pub fn run(flags: &Flags) -> Result<u8> {
         run_dir.display()
     ));
     if let Err(trouble) = supervise(flags, &supervisor, allocation.as_ref(), program, &step, &mut launch) {
-        launch.trouble = Some(format!("{trouble:#}"));
-        terminal::complain("cvs", &trouble, INCOMPLETE);
-        step.update_launch(&launch).unwrap_or_else(|error| remark(&format!("cvs: {error:#}")));
+        record(&trouble, &step, &mut launch);
     }
-    Ok(match run_in_foreground(&report.arguments) {
+    Ok(verdict(&report))
+}
+
+fn record(trouble: &anyhow::Error, step: &StepDir, launch: &mut Launch) {
+    launch.trouble = Some(format!("{trouble:#}"));
+    terminal::complain("cvs", trouble, INCOMPLETE);
+    step.update_launch(launch).unwrap_or_else(|error| remark(&format!("cvs: {error:#}")));
+}
+
+fn verdict(report: &CommandLine) -> u8 {
+    match run_in_foreground(&report.arguments) {
         Ok(BAD_USAGE) => INCOMPLETE,
         Ok(verdict) => verdict,
         Err(error) => terminal::complain("cvs", &error, INCOMPLETE),
-    })
+    }
+}
+
+/// Scripts that were written for CVS look for RCCL's page in the temporary directory.
+fn verdict_and_copy(report: &CommandLine, run_dir: &Path, step: &str) -> u8 {
+    let verdict = verdict(report);
+    let copy =
+        std::env::temp_dir().join(format!("rccl_perf_report_{}.html", step.trim_start_matches("rccl-")));
+    let copied = File::open(run_dir.join("report.html"))
+        .and_then(|mut page| io::copy(&mut page, &mut File::create_new(&copy)?));
+    match copied {
+        Ok(_) => say(&format!("A copy: {}", copy.display())),
+        Err(error) => remark(&format!("cvs: warning: cannot copy the report to {}: {error}", copy.display())),
+    }
+    verdict
 }
 
 fn supervise(

@@ -9,31 +9,68 @@ use cvs_model::text::suggestion;
 
 pub struct Suite {
     pub name: &'static str,
+    /// CVS's names for it.
+    aliases: &'static [&'static str],
     pub about: &'static str,
     pub binary: &'static str,
     /// The binary's flag that selects a case.
     pub case_flag: &'static str,
-    pub uses_mpi: bool,
+    pub start: Start,
     /// The most that the binary's own `--timeout` should be, however patient the user is with the step.
     pub longest_timeout: Duration,
 }
 
-pub static SUITES: [Suite; 2] = [
+#[derive(PartialEq)]
+pub enum Start {
+    OnEachNode,
+    AsMpiRanks,
+    /// Once, with these flags. It launches and supervises its own steps.
+    Here(&'static [&'static str]),
+}
+
+const RCCL: Suite = Suite {
+    name: "rccl",
+    aliases: &["rccl_multinode", "rccl_perf"],
+    about: "RCCL or NCCL collectives across all nodes",
+    binary: "cvs-rccl",
+    case_flag: "--test",
+    start: Start::Here(&[]),
+    longest_timeout: Duration::MAX,
+};
+
+pub static SUITES: [Suite; 5] = [
     Suite {
         name: "hostcheck",
+        aliases: &[],
         about: "Host, GPU and NIC configuration of every node",
         binary: "cvs-hostcheck",
         case_flag: "--only",
-        uses_mpi: false,
+        start: Start::OnEachNode,
         longest_timeout: Duration::from_secs(30),
     },
     Suite {
         name: "fabric",
+        aliases: &[],
         about: "Bandwidth and latency between every pair of nodes",
         binary: "cvs-fabric",
         case_flag: "--test",
-        uses_mpi: true,
+        start: Start::AsMpiRanks,
         longest_timeout: Duration::MAX,
+    },
+    RCCL,
+    Suite {
+        name: "rccl_singlenode",
+        aliases: &[],
+        about: "The same collectives within each node, on all nodes at once",
+        start: Start::Here(&["--single-node"]),
+        ..RCCL
+    },
+    Suite {
+        name: "rccl_regression",
+        aliases: &[],
+        about: "Collectives under every combination of settings, ranked",
+        start: Start::Here(&["--regression"]),
+        ..RCCL
     },
 ];
 
@@ -43,7 +80,15 @@ impl Suite {
         let unknown = || {
             format!("write one of {}{}", names().collect::<Vec<_>>().join(", "), suggestion(name, names()))
         };
-        SUITES.iter().find(|suite| suite.name.eq_ignore_ascii_case(name)).ok_or_else(unknown)
+        let is_it = |suite: &&Suite| {
+            suite.aliases.iter().chain([&suite.name]).any(|known| known.eq_ignore_ascii_case(name))
+        };
+        SUITES.iter().find(is_it).ok_or_else(unknown)
+    }
+
+    /// The suite's name in a run directory, which all modes of one binary share.
+    pub fn recorded_name(&self) -> &'static str {
+        self.binary.trim_start_matches("cvs-")
     }
 }
 

@@ -1,26 +1,34 @@
 //! Values measured against message size on a group of nodes, and the limits that they were held to.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::check::Status;
 
 /// One launch's judged results.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Sweep {
     pub suite: &'static str,
     pub test: String,
     pub nodes: Vec<String>,
     /// The environment variables that were swept, by name.
+    #[serde(serialize_with = "as_map")]
     pub settings: Vec<(String, String)>,
     pub status: Status,
     pub detail: String,
     /// Labelled facts of the launch, such as its command.
+    #[serde(skip)]
     pub facts: Vec<(&'static str, String)>,
     /// As the tool printed them.
+    #[serde(skip)]
     pub points: Vec<Point>,
     /// What was judged and is drawn: the means over the cycles.
+    #[serde(skip)]
     pub curves: Vec<Curve>,
     pub gates: Vec<Gate>,
+}
+
+fn as_map<S: Serializer>(pairs: &[(String, String)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().map(|(name, value)| (name, value)))
 }
 
 impl Sweep {
@@ -34,7 +42,7 @@ pub fn settings_line(settings: &[(String, String)]) -> String {
     Vec::from_iter(settings.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Point {
     pub size_bytes: u64,
     /// The placement, the type, and what else tells the rows of one size apart.

@@ -10,10 +10,12 @@ use crate::slurm::{Allocation, QUERY_DEADLINE};
 
 /// What each rank prints, before the size of its world, when it is started with `--probe`.
 pub const PROBE_REPLY: &str = "@cvs-world";
+pub const MPIRUN: &str = "mpirun";
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Launcher {
     /// srun --mpi=pmix
+    #[value(alias = "srun")]
     Pmix,
     /// srun --mpi=pmi2
     Pmi2,
@@ -26,24 +28,10 @@ impl Launcher {
 
     /// Starts `ranks` ranks, spread evenly over `nodes`; the program is still to be added.
     pub fn command(self, allocation: &Allocation, nodes: &[String], ranks: usize) -> Result<CommandLine> {
-        let per_node = ranks / nodes.len();
         Ok(match self {
             Launcher::Pmix => allocation.srun(nodes, ranks, "pmix"),
             Launcher::Pmi2 => allocation.srun(nodes, ranks, "pmi2"),
-            Launcher::Mpirun if is_open_mpi()? => {
-                let slots =
-                    nodes.iter().map(|node| format!("{node}:{per_node}")).collect::<Vec<_>>().join(",");
-                open_mpirun(ranks).with(["--host", &slots, "--bind-to", "none"])
-            }
-            Launcher::Mpirun => CommandLine::new([
-                "mpirun",
-                "-np",
-                &ranks.to_string(),
-                "-ppn",
-                &per_node.to_string(),
-                "-hosts",
-                &nodes.join(","),
-            ]),
+            Launcher::Mpirun => Mpirun::find(MPIRUN)?.across(allocation, nodes, ranks),
         })
     }
 
@@ -84,26 +72,55 @@ impl Launcher {
 
 /// Starts ranks on this machine, with no Slurm.
 pub fn local(ranks: usize) -> Result<CommandLine> {
-    Ok(if is_open_mpi()? {
-        open_mpirun(ranks)
-    } else {
-        CommandLine::new(["mpirun", "-np", &ranks.to_string()])
-    })
+    Ok(Mpirun::find(MPIRUN)?.local(ranks))
 }
 
-fn open_mpirun(ranks: usize) -> CommandLine {
-    // A job may have fewer slots than we have ranks, and a container's user is often root.
-    let command = CommandLine::new(["mpirun", "-np", &ranks.to_string(), "--oversubscribe"]);
-    command.with(nix::unistd::geteuid().is_root().then_some("--allow-run-as-root"))
+/// Open MPI's, or else one with the flags of MPICH's.
+pub struct Mpirun {
+    program: String,
+    is_open_mpi: bool,
 }
 
-fn is_open_mpi() -> Result<bool> {
-    let version = child::output(&CommandLine::new(["mpirun", "--version"]), QUERY_DEADLINE);
-    Ok(version
-        .context("mpirun is needed; install Open MPI, or load its module")?
-        .stdout
-        .to_lowercase()
-        .contains("open-mpi"))
+impl Mpirun {
+    pub fn find(program: &str) -> Result<Mpirun> {
+        let version = child::output(&CommandLine::new([program, "--version"]), QUERY_DEADLINE)
+            .context("mpirun is needed; install Open MPI, or load its module")?;
+        Ok(Mpirun {
+            program: program.into(),
+            is_open_mpi: version.stdout.to_lowercase().contains("open-mpi"),
+        })
+    }
+
+    pub fn local(&self, ranks: usize) -> CommandLine {
+        let command = CommandLine::new([&self.program, "-np", &ranks.to_string()]);
+        if !self.is_open_mpi {
+            return command;
+        }
+        // A job may have fewer slots than we have ranks, and a container's user is often root.
+        command
+            .with(["--oversubscribe"])
+            .with(nix::unistd::geteuid().is_root().then_some("--allow-run-as-root"))
+    }
+
+    pub fn across(&self, allocation: &Allocation, nodes: &[String], ranks: usize) -> CommandLine {
+        let per_node = (ranks / nodes.len()).to_string();
+        let command = allocation.for_nested_srun().with(self.local(ranks).arguments);
+        if !self.is_open_mpi {
+            return command.with(["-ppn", &per_node, "-hosts", &nodes.join(",")]);
+        }
+        let slots = Vec::from_iter(nodes.iter().map(|node| format!("{node}:{per_node}"))).join(",");
+        command.with(["--host", &slots, "--bind-to", "none"])
+    }
+
+    /// The flags that put each rank's number before its lines.
+    pub fn labels(&self) -> &'static [&'static str] {
+        if self.is_open_mpi { &["--tag-output"] } else { &["-prepend-pattern", "%r: "] }
+    }
+
+    /// The flags that leave each rank free to run near its GPU.
+    pub fn unbound(&self) -> &'static [&'static str] {
+        if self.is_open_mpi { &["--bind-to", "none"] } else { &[] }
+    }
 }
 
 /// The first line of a tool's errors that says something.

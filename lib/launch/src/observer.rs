@@ -34,6 +34,7 @@ pub struct Observer<'a> {
     /// Those that have given every snapshot so far. One that has not is left alone, since it would hold up the rest.
     nodes: Vec<String>,
     program: CommandLine,
+    has_baselines: bool,
 }
 
 impl<'a> Observer<'a> {
@@ -52,7 +53,7 @@ impl<'a> Observer<'a> {
             format!("--timeout={}", DEADLINE.as_secs()),
         ]);
         let nodes = allocation.map_or(vec![task::node_name()], |job| job.nodes.clone());
-        Ok(Observer { allocation, nodes, program: program.with(flags) })
+        Ok(Observer { allocation, nodes, program: program.with(flags), has_baselines: false })
     }
 
     pub fn command(&self, during: &str) -> CommandLine {
@@ -92,10 +93,16 @@ impl<'a> Observer<'a> {
                 seen: Seen::Nothing(format!("it gave no snapshot after {during}{why}")),
             })
         };
-        let observations = Vec::from_iter(self.nodes.iter().map(observation));
+        let mut observations = Vec::from_iter(self.nodes.iter().map(observation));
         let answered =
             observations.iter().filter(|observation| !matches!(observation.seen, Seen::Nothing(_)));
         self.nodes = answered.map(|observation| observation.node.clone()).collect();
+        for observation in &mut observations {
+            if self.has_baselines && matches!(observation.seen, Seen::Baseline(_)) {
+                observation.seen = Seen::Nothing("it cannot keep its snapshots in the run directory".into());
+            }
+        }
+        self.has_baselines = true;
         observations
     }
 }

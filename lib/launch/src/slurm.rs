@@ -17,7 +17,7 @@ pub struct Allocation {
     pub lost_nodes: Vec<String>,
     /// On the node that has the fewest.
     cpus_per_node: u32,
-    gpus_per_node: u32,
+    pub gpus_per_node: u32,
 }
 
 /// Ways of asking for GPUs that srun would inherit from the job, and that clash with ours or hide GPUs.
@@ -67,6 +67,17 @@ impl Allocation {
         Ok(Some(Allocation { nodes, lost_nodes, cpus_per_node, gpus_per_node: fewest_gpus(&details.stdout) }))
     }
 
+    /// One that a dry run supposes, outside a job.
+    pub fn imagined(nodes: u32, gpus_per_node: u32) -> Allocation {
+        let nodes = (1..=nodes).map(|number| format!("node{number}")).collect();
+        Allocation { nodes, lost_nodes: Vec::new(), cpus_per_node: gpus_per_node, gpus_per_node }
+    }
+
+    /// Those that a step is expected on, lost or not.
+    pub fn all_nodes(&self) -> Vec<String> {
+        [&self.nodes[..], &self.lost_nodes].concat()
+    }
+
     /// An `srun` of `tasks` tasks, spread evenly over `nodes`.
     pub fn srun(&self, nodes: &[String], tasks: usize, mpi: &str) -> CommandLine {
         let per_node = tasks / nodes.len();
@@ -94,9 +105,27 @@ impl Allocation {
             return command;
         }
         // A step gets none of the GPUs that --exclusive gave the job, unless it asks.
-        let unset = GPU_REQUESTS.into_iter().filter(|name| variable(name).is_some()).collect();
-        CommandLine { unset, ..command }.with([format!("--gres=gpu:{}", self.gpus_per_node)])
+        CommandLine { unset: inherited_gpu_requests(), ..command }
+            .with([format!("--gres=gpu:{}", self.gpus_per_node)])
     }
+
+    /// An empty command, whose variables do for the `srun` inside `mpirun` what our flags do for our own.
+    pub fn for_nested_srun(&self) -> CommandLine {
+        let mut command = CommandLine::default();
+        command.set.extend(
+            [("SLURM_OVERLAP", "1"), ("SLURM_EXPORT_ENV", "ALL")]
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+        if self.gpus_per_node > 0 {
+            command.set.push(("SLURM_GRES".into(), format!("gpu:{}", self.gpus_per_node)));
+            command.unset = inherited_gpu_requests();
+        }
+        command
+    }
+}
+
+fn inherited_gpu_requests() -> Vec<String> {
+    GPU_REQUESTS.into_iter().filter(|name| variable(name).is_some()).map(String::from).collect()
 }
 
 /// Of a list such as `64(x3),32`.

@@ -160,6 +160,7 @@ pub fn shell_line(command: &CommandLine) -> String {
         Some((flag, value)) => format!("{}={}", quote(flag), quote(value)),
         None => quote(word),
     };
+    let set = command.set.iter().map(|(name, value)| format!("{name}={}", quote(value)));
     let unset = command.unset.iter().map(|variable| format!("env -u {variable}"));
-    unset.chain(command.arguments.iter().map(word)).collect::<Vec<_>>().join(" ")
+    set.chain(unset).chain(command.arguments.iter().map(word)).collect::<Vec<_>>().join(" ")
 }

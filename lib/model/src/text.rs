@@ -10,9 +10,21 @@ use crate::size;
 
 /// Reads a file that a user gave us, refusing one of more than `limit` bytes.
 pub fn read_file(path: &Path, limit: u64) -> Result<String> {
+    read_stream(File::open(path).with_context(|| format!("cannot read {}", path.display()))?, path, limit)
+}
+
+/// Opens a file that a user gave us and that may be too large to hold.
+pub fn stream_file(path: &Path) -> Result<impl BufRead + use<>> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(BufReader::with_capacity(1 << 16, encoding_rs_io::DecodeReaderBytes::new(file)))
+}
+
+/// The same for a file that is already open, and may be a pipe.
+pub fn read_stream(stream: impl Read, path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+    stream
+        .take(limit + 1)
+        .read_to_end(&mut bytes)
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(
         bytes.len() as u64 <= limit,
@@ -21,12 +33,6 @@ pub fn read_file(path: &Path, limit: u64) -> Result<String> {
         size::format(limit)
     );
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
-}
-
-/// Opens a file that a user gave us and that may be too large to hold.
-pub fn stream_file(path: &Path) -> Result<impl BufRead + use<>> {
-    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(BufReader::with_capacity(1 << 16, encoding_rs_io::DecodeReaderBytes::new(file)))
 }
 
 /// The lines of a stream, in bounded memory: one of over `MOST_LINE_BYTES` comes in pieces.

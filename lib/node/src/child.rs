@@ -24,7 +24,9 @@ const QUEUED_LINES: usize = 256;
 pub struct CommandLine {
     pub arguments: Vec<String>,
     /// Variables of ours that the child must not inherit.
-    pub unset: Vec<&'static str>,
+    pub unset: Vec<String>,
+    /// Those that it gets on top of ours.
+    pub set: Vec<(String, String)>,
 }
 
 impl CommandLine {
@@ -58,6 +60,7 @@ impl Child {
             builder.env_remove(variable);
         }
         let mut child = builder
+            .envs(command.set.clone())
             .args(arguments)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())

@@ -22,7 +22,9 @@ pub fn repeats(measurements: &[Measurement]) -> BTreeMap<(String, bool), BTreeMa
     keyed
 }
 
-pub fn mean(rows: &[&Measurement], figure: fn(&Measurement) -> f64) -> f64 {
+pub type Figure = fn(&Measurement) -> f64;
+
+pub fn mean(rows: &[&Measurement], figure: Figure) -> f64 {
     // Rounded, so that a mean which equals its limit is not a hair under it.
     cvs_model::record::rounded(rows.iter().map(|row| figure(row)).sum::<f64>() / rows.len() as f64)
 }

@@ -3,7 +3,7 @@
 use cvs_judge::sweep::settings_line;
 use serde::{Deserialize, Serialize};
 
-use super::collectives::{ALL_REDUCE, Collective};
+use super::collectives::Collective;
 use super::config::{Limits, Options};
 use super::sweep::Setting;
 use crate::hostcheck::snapshot::Watch;
@@ -50,10 +50,10 @@ pub struct Case {
 
 impl Case {
     pub fn collective(&self) -> Option<&'static Collective> {
-        if self.is_transport() { Some(ALL_REDUCE) } else { Collective::of_program(&self.test) }
+        Collective::of_program(&self.test)
     }
 
-    /// A brief all-reduce with RCCL's log turned up, which shows the network that it chose.
+    /// A brief launch with RCCL's log turned up, which shows the network that it chose.
     pub fn is_transport(&self) -> bool {
         self.test == TRANSPORT
     }

@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::curves;
+use super::curves::{self, Figure};
 use super::plan::{Case, Layout, Settings};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -153,7 +153,7 @@ impl Run<'_> {
                 .sum::<Option<u64>>()
                 .map_or("N/A".into(), |count| count.to_string());
             let mut figures = json!({"num_runs": rows.len(), "wrong": wrong});
-            let columns: [(_, fn(&Measurement) -> f64); 3] =
+            let columns: [(_, Figure); 3] =
                 [("busBw", |row| row.bus_bw), ("algBw", |row| row.alg_bw), ("time", |row| row.time_us)];
             for (name, figure) in columns {
                 let mean = curves::mean(&rows, figure);

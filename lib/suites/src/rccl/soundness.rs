@@ -323,8 +323,7 @@ impl Launched<'_> {
                 counted(transcript.lost_rows as usize, "row")
             ));
         }
-        let (layout, collective) =
-            (self.layout.filter(|_| !self.case.is_transport())?, self.case.collective()?);
+        let (layout, collective) = (self.layout?, self.case.collective()?);
         let Some(ranks) = ranks(self.case, self.attempt) else {
             return unknown("it does not list its ranks, so they cannot be counted".into());
         };

@@ -299,7 +299,7 @@ impl Judge<'_> {
 
     /// One device's counters that moved: each from before the first test that moved it to after the last.
     fn moves(&self, test: &str, seen: &[(&str, &DeviceChanges)]) -> Vec<Check> {
-        let mut moves: BTreeMap<(Status, &String, bool), (u64, u64, Vec<&str>)> = BTreeMap::new();
+        let mut moves = BTreeMap::new();
         for (during, device) in seen {
             for (counter, &(then, now)) in
                 device.counters.iter().flatten().filter(|(_, (then, now))| then != now)
@@ -312,14 +312,12 @@ impl Judge<'_> {
                 let key = (if now > then { status } else { Status::Warn }, counter, now > then);
                 let entry = moves.entry(key).or_insert((then, now, Vec::new()));
                 entry.1 = now;
-                entry.2.push(during);
+                entry.2.push(*during);
             }
         }
         let device = seen[0].1;
-        let check = |((status, counter, rose), (then, now, tests)): (
-            (Status, &String, bool),
-            (u64, u64, Vec<&str>),
-        )| {
+        let mut checks = Vec::new();
+        for ((status, counter, rose), (then, now, tests)) in moves {
             let more = if tests.len() > 1 {
                 format!(" and {}", counted(tests.len() - 1, "later test"))
             } else {
@@ -335,9 +333,9 @@ impl Judge<'_> {
             } else {
                 ""
             };
-            self.check(test, status, detail, &device.owner).with_advice(advice)
-        };
-        moves.into_iter().map(check).collect()
+            checks.push(self.check(test, status, detail, &device.owner).with_advice(advice));
+        }
+        checks
     }
 }
 

@@ -14,7 +14,7 @@ pub fn without_label(line: &str) -> (&str, Option<usize>) {
 
 /// Splits what stands before `NCCL INFO` or `NCCL WARN` at `host:pid:thread`: the text before it, and the host.
 /// The two may have run together, since a debug line can break into a row.
-pub fn of_debug_line<'a>(head: &'a str, known: impl Fn(&str) -> bool) -> (&'a str, Option<&'a str>) {
+pub fn of_debug_line(head: &str, known: impl Fn(&str) -> bool) -> (&str, Option<&str>) {
     let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     let stamp = head.rsplit(' ').find_map(|word| {
         let mut parts = word.rsplitn(3, ':');

@@ -1,0 +1,260 @@
+//! `cvs generate heatmap`: each size's bus bandwidth as a percentage of a golden run's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use cvs_judge::sweep::{Mean, settings_line};
+use cvs_launch::flags::timestamp;
+use cvs_model::size;
+use cvs_model::terminal::say;
+use cvs_model::text::{figure, printable};
+use cvs_suites::rccl::collectives::Collective;
+use cvs_suites::rccl::curves;
+use cvs_suites::rccl::plan::UNNAMED;
+use cvs_suites::rccl::saved::Saved;
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior};
+use serde_json::{Value, json};
+
+use crate::import;
+
+const EXAMPLES: &str = "\
+Either file may be raw or aggregated results, a log, or series by size (bare, or under \"result\" beside \"metadata\").
+
+Example:
+  cvs generate heatmap --actual rccl_result.json --reference golden.json --output heatmap.html --metadata";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Flags {
+    /// The results to show
+    #[arg(short, long, value_name = "FILE")]
+    actual: PathBuf,
+
+    /// The golden results to hold them against
+    #[arg(short, long, value_name = "FILE")]
+    reference: PathBuf,
+
+    /// The page [default: rccl_heatmap_<time>.html in $TMPDIR or /tmp]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    #[arg(short, long, default_value = "RCCL Performance Heatmap")]
+    title: String,
+
+    /// Add a table of both files' "metadata"
+    #[arg(long)]
+    metadata: bool,
+
+    /// Leave out the table of values
+    #[arg(long)]
+    no_data_table: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Name {
+    program: String,
+    data_type: String,
+    ranks: Option<u32>,
+    /// What else tells it from others: swept settings, or a node that ran alone.
+    rest: Vec<String>,
+}
+
+struct Side {
+    series: BTreeMap<Name, Vec<Mean>>,
+    metadata: BTreeMap<String, String>,
+    /// Why some of its figures should not be trusted.
+    doubts: Vec<String>,
+}
+
+impl Side {
+    fn load(path: &Path) -> Result<Side> {
+        let file = import::load(path, None)?;
+        let lone_nodes = BTreeSet::from_iter(file.runs.iter().filter_map(lone_node));
+        let mut rows: BTreeMap<Name, Vec<_>> = BTreeMap::new();
+        for run in &file.runs {
+            let parts = Vec::from_iter(run.series.iter().flat_map(|name| name.split('-')));
+            let of_series = parts
+                .iter()
+                .skip(if run.transcript.ranks.is_some() { 3 } else { 1 })
+                .map(|part| part.to_string());
+            let node = lone_node(run).filter(|_| lone_nodes.len() > 1).cloned();
+            let rest =
+                of_series.chain([settings_line(&run.setting)]).chain(node).filter(|part| !part.is_empty());
+            let program = run.transcript.program.as_deref().or(parts.first().copied()).unwrap_or(UNNAMED);
+            let name = Name {
+                program: program.into(),
+                data_type: String::new(),
+                ranks: run.transcript.ranks,
+                rest: rest.collect(),
+            };
+            rows.entry(name).or_default().extend(run.transcript.measurements.clone());
+        }
+        let (mut series, mut doubts) = (BTreeMap::new(), Vec::new());
+        for (name, rows) in rows {
+            let in_place = Collective::of_program(&name.program).is_none_or(Collective::is_judged_in_place);
+            for curve in curves::of(&rows, in_place)
+                .into_iter()
+                .filter(|curve| curve.is_judged && !curve.means.is_empty())
+            {
+                series.insert(Name { data_type: curve.data_type, ..name.clone() }, curve.means);
+            }
+            let is_wrong = rows.iter().any(|row| row.wrong > Some(0));
+            doubts.extend(is_wrong.then(|| format!("{}: {} has wrong data.", path.display(), name.program)));
+        }
+        let is_broken = file.runs.iter().any(|run| !run.transcript.finished);
+        doubts.extend(is_broken.then(|| format!("{}: a run did not come to its end.", path.display())));
+        ensure!(
+            !series.is_empty(),
+            "{} holds no results of rccl-tests (in-place, or out-of-place for all-to-all); check that it is the right file",
+            path.display()
+        );
+        Ok(Side { series, metadata: file.metadata, doubts })
+    }
+
+    /// A plainer series serves as the reference of each of its variants.
+    fn reference_of(&self, name: &Name) -> Option<&Name> {
+        let plainer =
+            (0..=name.rest.len()).rev().map(|parts| Name { rest: name.rest[..parts].into(), ..name.clone() });
+        plainer.into_iter().find_map(|name| self.series.get_key_value(&name)).map(|(name, _)| name)
+    }
+}
+
+fn lone_node(run: &Saved) -> Option<&String> {
+    run.transcript.hosts.keys().next().filter(|_| run.transcript.hosts.len() == 1)
+}
+
+impl Name {
+    fn label(&self) -> String {
+        let fixed = [self.program.trim_end_matches("_perf").into(), self.data_type.clone()];
+        printable(
+            &Vec::from_iter(
+                fixed.into_iter().chain(self.ranks.map(|ranks| ranks.to_string())).chain(self.rest.clone()),
+            )
+            .join("-"),
+        )
+    }
+
+    /// The tool rounds some sizes down to fit the ranks, and a golden file may have the size that was asked for.
+    fn is_size(&self, a: u64, b: u64) -> bool {
+        let is_rounded =
+            |collective: &Collective| collective.is_size(a.min(b), a.max(b), self.ranks.unwrap_or(1));
+        a == b || Collective::of_program(&self.program).is_some_and(is_rounded)
+    }
+
+    /// The column of a size.
+    fn nominal(&self, size: u64) -> u64 {
+        size.checked_next_power_of_two().filter(|&round| self.is_size(size, round)).unwrap_or(size)
+    }
+}
+
+fn cell(actual: Option<&Mean>, reference: Option<&Mean>) -> Value {
+    let golden = reference.map(|mean| mean.bus_bw).filter(|&golden| golden > 0.0);
+    let percent = actual.zip(golden).map(|(actual, golden)| (1e4 * actual.bus_bw / golden).round() / 100.0);
+    let class = match percent {
+        None if actual.is_none() => "unmeasured",
+        None => "unreferenced",
+        Some(percent) if percent > 100.0 => "above",
+        Some(95.0..) => "near",
+        Some(75.0..) => "below",
+        Some(_) => "far",
+    };
+    let figures = |value: fn(&Mean) -> f64, sign: f64| {
+        let [own, golden] = [actual, reference].map(|mean| mean.map(value));
+        // A golden file may give the bus bandwidth alone.
+        let golden = golden.filter(|&golden| golden > 0.0);
+        let is_worse = own.zip(golden).is_some_and(|(own, golden)| sign * own < sign * golden);
+        json!({"actual": own.map(figure).unwrap_or_default(), "golden": golden.map(figure).unwrap_or_default(), "is_worse": is_worse})
+    };
+    let figures = [
+        figures(|mean| mean.alg_bw, 1.0),
+        figures(|mean| mean.bus_bw, 1.0),
+        figures(|mean| mean.time_us, -1.0),
+    ];
+    json!({"class": class, "percent": percent.map(|percent| format!("{percent:.2}")), "figures": figures})
+}
+
+/// Each series of either side, with its cells by size.
+fn compare<'a>(actual: &'a Side, golden: &'a Side) -> Vec<(&'a Name, BTreeMap<u64, Value>)> {
+    let used = BTreeSet::from_iter(actual.series.keys().filter_map(|name| golden.reference_of(name)));
+    let unmeasured = golden.series.keys().filter(|name| !used.contains(name));
+    let row = |name: &'a Name| {
+        let own = actual.series.get(name).map_or(&[][..], Vec::as_slice);
+        let references = golden.reference_of(name).map_or(&[][..], |name| &golden.series[name]);
+        let by_column = |means: &'a [Mean]| {
+            BTreeMap::from_iter(means.iter().map(|mean| (name.nominal(mean.size_bytes), mean)))
+        };
+        let (own, references) = (by_column(own), by_column(references));
+        (
+            name,
+            own.keys()
+                .chain(references.keys())
+                .map(|size| (*size, cell(own.get(size).copied(), references.get(size).copied())))
+                .collect(),
+        )
+    };
+    BTreeSet::from_iter(actual.series.keys().chain(unmeasured)).into_iter().map(row).collect()
+}
+
+pub fn run(flags: &Flags) -> Result<u8> {
+    let (actual, golden) = (Side::load(&flags.actual)?, Side::load(&flags.reference)?);
+    let rows = compare(&actual, &golden);
+    let sizes = BTreeSet::from_iter(rows.iter().flat_map(|row| row.1.keys().copied()));
+    let count = |classes: &[&str]| {
+        rows.iter()
+            .flat_map(|row| row.1.values())
+            .filter(|cell| classes.iter().any(|class| cell["class"] == *class))
+            .count()
+    };
+    let tally = format!(
+        "Cells: {} compared, {} of them under 95%; {} with no reference; {} not measured.",
+        count(&["above", "near", "below", "far"]),
+        count(&["below", "far"]),
+        count(&["unreferenced"]),
+        count(&["unmeasured"])
+    );
+    let keys = BTreeSet::from_iter(actual.metadata.keys().chain(golden.metadata.keys()));
+    let metadata = |side: &Side| {
+        Vec::from_iter(
+            keys.iter().map(|&key| side.metadata.get(key).map(|value| printable(value)).unwrap_or_default()),
+        )
+    };
+    let doubts = Vec::from_iter(actual.doubts.iter().chain(&golden.doubts).map(|doubt| printable(doubt)));
+    let row = |(name, cells): &(&Name, BTreeMap<u64, Value>)| json!({"label": name.label(), "cells": Vec::from_iter(sizes.iter().map(|size| cells.get(size)))});
+    let context = json!({
+        "title": printable(&flags.title),
+        "files": [printable(&flags.actual.to_string_lossy()), printable(&flags.reference.to_string_lossy())],
+        "tally": tally,
+        "doubts": doubts,
+        "sizes": Vec::from_iter(sizes.iter().map(|&bytes| size::format(bytes))),
+        "rows": Vec::from_iter(rows.iter().map(row)),
+        "metadata": (flags.metadata && !keys.is_empty()).then(|| json!({"keys": keys, "Current": metadata(&actual), "Golden": metadata(&golden)})),
+        "has_table": !flags.no_data_table,
+    });
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    let page = environment.render_named_str(
+        "heatmap.html",
+        include_str!("../page/heatmap.html"),
+        minijinja::Value::from(Serde(&context)),
+    )?;
+
+    let usual =
+        || std::env::temp_dir().join(format!("rccl_heatmap_{}_{}.html", timestamp(), std::process::id()));
+    let output = std::path::absolute(flags.output.clone().unwrap_or_else(usual))?;
+    let is_an_input = [&flags.actual, &flags.reference].iter().any(|input| {
+        input.canonicalize().is_ok_and(|input| output.canonicalize().is_ok_and(|output| output == input))
+    });
+    ensure!(!is_an_input, "--output {} would overwrite an input; give another file", output.display());
+    fs::create_dir_all(output.parent().unwrap_or(&output))
+        .and_then(|()| fs::write(&output, page))
+        .with_context(|| format!("cannot write {}", output.display()))?;
+    doubts.iter().for_each(|doubt| crate::warn(doubt));
+    if flags.metadata && keys.is_empty() {
+        crate::warn("neither file has \"metadata\", so there is no table of it");
+    }
+    say(&format!("{tally}\nHeatmap: {}", output.display()));
+    Ok(0)
+}

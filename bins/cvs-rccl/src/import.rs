@@ -1,0 +1,130 @@
+//! `cvs-rccl import`: saved logs and result files become a step, which is judged like any other.
+
+use std::collections::BTreeSet;
+use std::io::BufRead;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use cvs_launch::flags::RunFlags;
+use cvs_launch::task;
+use cvs_model::collective::{Attempt, Ending};
+use cvs_model::plan::Launch;
+use cvs_model::record::Record;
+use cvs_model::rundir::StepDir;
+use cvs_model::terminal::say;
+use cvs_model::text::{self, counted, printable};
+use cvs_suites::rccl::collectives::{Collective, program_name};
+use cvs_suites::rccl::log::Reader;
+use cvs_suites::rccl::plan::{Case, Settings, UNNAMED};
+use cvs_suites::rccl::saved::{self, Saved, SavedFile};
+use cvs_suites::rccl::{self, Config, SUITE};
+
+use crate::recorder;
+
+/// A result file is parsed whole. A log has no limit.
+const MOST_RESULT_BYTES: u64 = 256 << 20;
+
+const EXAMPLES: &str = "\
+Examples:
+  cvs-rccl import slurm-1234.out --out run
+  cvs-rccl import node*.log --out run                     nodes are held against each other
+  cvs-rccl import results.json --config limits.json --out run";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Flags {
+    /// Output of rccl-tests or nccl-tests, or their JSON or CSV, or our result files
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    run: RunFlags,
+
+    /// The collective of a log that does not name its own [default: from the file's name and the table]
+    #[arg(long, value_name = "NAME", value_parser = program_name)]
+    collective: Option<String>,
+}
+
+/// Every run in a log or a result file, with its program where that can be told.
+pub fn load(path: &Path, collective: Option<&str>) -> Result<SavedFile> {
+    let unreadable = || format!("cannot read {}", path.display());
+    let mut stream = text::stream_file(path)?;
+    let mut file =
+        if saved::is_result_file(&String::from_utf8_lossy(stream.fill_buf().with_context(unreadable)?)) {
+            saved::parse(&text::read_stream(stream, path, MOST_RESULT_BYTES)?)
+                .with_context(|| path.display().to_string())?
+        } else {
+            let mut reader = Reader::of_saved_log();
+            for line in text::lines(stream) {
+                reader.read(&line.with_context(unreadable)?);
+            }
+            let runs = reader.finish().into_iter().map(|transcript| Saved { transcript, ..Saved::default() });
+            SavedFile { runs: runs.collect(), ..SavedFile::default() }
+        };
+    for Saved { transcript, .. } in &mut file.runs {
+        let given = collective.filter(|_| transcript.program.is_none()).map(String::from);
+        transcript.program = given.or_else(|| Collective::identify(transcript, &file_name(path)));
+    }
+    Ok(file)
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}
+
+pub fn run(flags: &Flags) -> Result<u8> {
+    let run_dir = flags.run.run_dir();
+    let file = flags.run.config_file(&run_dir)?;
+    let config = crate::load_config(file.as_ref())?;
+    let mut notes = file.map(|file| file.warnings()).unwrap_or_default();
+    let (mut cases, mut attempts, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+    for path in flags.files.iter().filter(|&path| seen.insert(path.canonicalize().unwrap_or(path.clone()))) {
+        let mut runs = load(path, flags.collective.as_deref())?.runs;
+        runs.extend(runs.is_empty().then(Saved::default));
+        let (name, has_several) = (path.display().to_string(), runs.len() > 1);
+        for (Saved { transcript, setting, .. }, number) in runs.into_iter().zip(1..) {
+            let origin = if has_several { format!("{name}, run {number}") } else { name.clone() };
+            let test = transcript.program.clone().unwrap_or(UNNAMED.into());
+            let case = Case { test, data_type: String::new(), setting, origin: Some(origin) };
+            // Where no host is named, the file stands for them.
+            let mut nodes = Vec::from_iter(transcript.hosts.keys().cloned());
+            nodes.extend(nodes.is_empty().then(|| text::shortened(&file_name(path), 60)));
+            let attempt = Attempt {
+                case: cases.len(),
+                nodes,
+                command: String::new(),
+                log: name.clone(),
+                ending: Ending::Imported,
+                transcript,
+            };
+            notes.extend(other_ranks(&config, &case, &attempt));
+            cases.push(case);
+            attempts.push(attempt);
+        }
+    }
+    if flags.run.dry_run {
+        let lines = cases.iter().map(|case| format!("\n  {}", printable(&case.label())));
+        say(&format!("Would judge {}:{}", counted(cases.len(), "run"), String::from_iter(lines)));
+        return Ok(0);
+    }
+    let nodes =
+        Vec::from_iter(BTreeSet::from_iter(attempts.iter().flat_map(|attempt| attempt.nodes.clone())));
+    let step_id = task::fresh_step_id(SUITE);
+    let step = StepDir::join(&run_dir, &step_id, &Launch::now(SUITE, nodes.clone(), task::arguments()))?;
+    let settings = Settings { cases, limits: config.limits, ..Settings::default() };
+    let mut writer = recorder::begin(&step, &nodes, &settings, notes)?;
+    attempts.into_iter().try_for_each(|attempt| writer.append(&Record::Collective(Box::new(attempt))))?;
+    writer.finish()?;
+    recorder::verdict(&run_dir, &step_id)
+}
+
+fn other_ranks(config: &Config, case: &Case, attempt: &Attempt) -> Option<String> {
+    let of_nodes = config.nodes.zip(config.local_ranks).map(|(nodes, local)| nodes.saturating_mul(local));
+    let meant = config.global_ranks.or(of_nodes)?.saturating_mul(config.options.gpus_per_process);
+    let ranks = rccl::ranks(case, attempt).filter(|&ranks| ranks != meant)?;
+    Some(format!(
+        "{} ran with {}, and the config is written for {meant}.",
+        attempt.log,
+        counted(ranks as usize, "rank")
+    ))
+}

@@ -1,0 +1,243 @@
+//! One launch of one case: its command, and reading its output as it comes.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cvs_launch::launcher::{Launcher, Mpirun, first_words};
+use cvs_launch::supervisor::{Ended, Supervisor, shell_line};
+use cvs_launch::task;
+use cvs_model::collective::{Attempt, Ending, Transcript};
+use cvs_node::child::CommandLine;
+use cvs_suites::rccl::config::Options;
+use cvs_suites::rccl::log::Reader;
+use cvs_suites::rccl::plan::{Case, Layout};
+
+use crate::alone::{self, Said};
+use crate::plan::Request;
+use crate::rank;
+use crate::site::Site;
+
+/// Large enough to cross every link, and too small to take any time.
+const PROBE_BYTES: u64 = 256 << 10;
+/// A thousand nodes' logs cannot all be open, so each is written in pieces of this size.
+const LOG_PIECE_BYTES: usize = 16 << 10;
+
+pub struct Commands<'a> {
+    pub request: &'a Request<'a>,
+    pub site: &'a Site,
+    pub layout: &'a Layout,
+    /// The back-end ports that all nodes have in common.
+    pub ports: Vec<String>,
+}
+
+fn owned(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
+    pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+}
+
+/// Only flags that every release has, unless the config asks for more: an unknown one ends the tool.
+fn tool_flags(options: &Options, data_type: &str) -> Vec<String> {
+    let numbers = [
+        ("-b", Some(options.start_bytes)),
+        ("-e", Some(options.end_bytes)),
+        ("-f", Some(options.factor.into())),
+        ("-g", Some(options.gpus_per_process.into())),
+        ("-c", Some(options.checks.into())),
+        ("-w", Some(options.warmups.into())),
+        ("-n", Some(options.iterations.into())),
+        ("-N", (options.cycles > 1).then_some(options.cycles.into())),
+        ("-T", options.timeout_seconds.map(u64::from)),
+        ("-A", options.shows_algorithm.then_some(1)),
+    ];
+    let given = numbers.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?.to_string()]));
+    given.flatten().chain(["-d".into(), data_type.into()]).collect()
+}
+
+impl Commands<'_> {
+    fn rank(&self, case: &Case, program: &str) -> Result<CommandLine> {
+        let (config, mut options) = (self.request.config, self.layout.options.clone());
+        // With less, a failure has no cause in the log.
+        let mut default = owned(&[("NCCL_DEBUG", "WARN")]);
+        if self.request.is_one_process() {
+            default.extend(owned(&[("OMPI_MCA_ess_singleton_isolated", "1")]));
+        } else if self.request.is_between_nodes() && !self.ports.is_empty() {
+            // Without the =, mlx5_1 would also match mlx5_10.
+            default.push(("NCCL_IB_HCA".into(), format!("={}", self.ports.join(","))));
+        }
+        let (mut variables, mut unset) = (config.variables.clone(), Vec::new());
+        variables.extend(case.setting.clone());
+        if case.is_transport() {
+            variables.extend(owned(&[("NCCL_DEBUG", "INFO"), ("NCCL_DEBUG_SUBSYS", "INIT,NET,ENV")]));
+            unset.extend(["NCCL_DEBUG_FILE", "NCCL_TESTS_MIN_BW"].map(String::from));
+            options = Options {
+                start_bytes: PROBE_BYTES,
+                end_bytes: PROBE_BYTES,
+                warmups: 1,
+                iterations: 1,
+                cycles: 1,
+                ..options
+            };
+        }
+        let flags = rank::Flags {
+            default,
+            script: self.site.script.clone(),
+            prepend: config
+                .search_paths
+                .iter()
+                .map(|(name, directory)| (name.to_string(), directory.clone()))
+                .collect(),
+            set: variables.into_iter().collect(),
+            unset,
+            command: [vec![program.into()], tool_flags(&options, &case.data_type)].concat(),
+        };
+        flags.command_line()
+    }
+
+    /// All that is run for `case` on `nodes`, whether together or each alone.
+    pub fn command(
+        &self,
+        case: &Case,
+        program: &str,
+        nodes: &[String],
+        launcher: Launcher,
+    ) -> Result<CommandLine> {
+        let per_node = (self.layout.gpus_per_node / self.layout.options.gpus_per_process).max(1) as usize;
+        let mpirun_flags = |mpirun: &Mpirun, mut command: CommandLine| {
+            // Its daemons need these too.
+            let variables = self.request.config.variables.clone().into_iter();
+            command.set.extend(variables.filter(|(name, _)| name.contains("_MCA_")));
+            command.with(mpirun.labels().iter().copied()).with(&self.site.mpirun_flags)
+        };
+        let starter = match self.request.allocation.filter(|_| self.request.is_between_nodes()) {
+            Some(job) if launcher == Launcher::Mpirun => {
+                let mpirun = Mpirun::find(&self.site.mpirun)?;
+                mpirun_flags(&mpirun, mpirun.across(job, nodes, per_node * nodes.len()))
+            }
+            // The others would wait for ever for a rank that has died.
+            Some(job) => launcher
+                .command(job, nodes, per_node * nodes.len())?
+                .with(["--kill-on-bad-exit=1", "--label"]),
+            None if self.request.is_one_process() => self.on_each(nodes, CommandLine::default())?,
+            None => {
+                let mpirun = Mpirun::find(&self.site.mpirun)?;
+                self.on_each(
+                    nodes,
+                    mpirun_flags(&mpirun, mpirun.local(per_node).with(mpirun.unbound().iter().copied())),
+                )?
+            }
+        };
+        Ok(starter.with(self.rank(case, program)?.arguments))
+    }
+
+    fn on_each(&self, nodes: &[String], local: CommandLine) -> Result<CommandLine> {
+        let Some(job) = self.request.allocation else { return Ok(local) };
+        let srun = CommandLine { set: local.set, ..job.srun(nodes, nodes.len(), "none") };
+        Ok(srun.with([task::sibling(crate::PROGRAM)?, "alone".into(), "--".into()]).with(local.arguments))
+    }
+}
+
+/// The output of one group of nodes.
+pub struct Listener {
+    nodes: Vec<String>,
+    log: PathBuf,
+    unwritten: String,
+    reader: Reader,
+    status: Option<i32>,
+}
+
+impl Listener {
+    pub fn new(nodes: &[String], log: PathBuf) -> Listener {
+        Listener {
+            nodes: nodes.into(),
+            log,
+            unwritten: String::new(),
+            reader: Reader::of_launch(),
+            status: None,
+        }
+    }
+
+    /// Whether the line was progress.
+    fn take(&mut self, line: &str) -> bool {
+        self.unwritten.extend([line, "\n"]);
+        let before = self.reader.progress();
+        self.reader.read(line);
+        let is_progress = self.reader.progress() > before;
+        if is_progress || self.unwritten.len() >= LOG_PIECE_BYTES {
+            self.write();
+        }
+        is_progress
+    }
+
+    fn write(&mut self) {
+        let log = fs::create_dir_all(self.log.parent().unwrap_or(&self.log))
+            .and_then(|()| File::options().create(true).append(true).open(&self.log));
+        // A full disk is no reason to stop watching the launch.
+        let _ = log.and_then(|mut log| log.write_all(self.unwritten.as_bytes()));
+        self.unwritten.clear();
+    }
+}
+
+/// Runs `command` to its end, and gives one attempt for each listener.
+pub fn run(
+    request: &Request,
+    supervisor: &Supervisor,
+    case: usize,
+    command: &CommandLine,
+    mut listeners: Vec<Listener>,
+) -> Vec<Attempt> {
+    let is_relayed = request.allocation.is_some() && !request.is_between_nodes();
+    let index_of = BTreeMap::from_iter(listeners.iter().map(|listener| listener.nodes[0].clone()).zip(0..));
+    let mut errors = String::new();
+    let ended = supervisor.follow(command, request.flags.timeout, request.config.launch_limit, |line| {
+        if !is_relayed {
+            return listeners[0].take(line);
+        }
+        match alone::parse(line).and_then(|(node, said)| Some((*index_of.get(node)?, said))) {
+            Some((index, Said::Line(line))) => Listener::take(&mut listeners[index], line),
+            Some((index, Said::Exited(status))) => {
+                Option::replace(&mut listeners[index].status, status).is_none()
+            }
+            None => {
+                errors.extend(
+                    [line, "\n"].into_iter().filter(|_| errors.len() < LOG_PIECE_BYTES).collect::<Vec<_>>(),
+                );
+                false
+            }
+        }
+    });
+    let ending = match ended {
+        Ok(Ended::Exited(status)) if is_relayed => {
+            let said = first_words(&errors).map(|words| format!(", saying \"{words}\"")).unwrap_or_default();
+            Ending::Stopped(format!("srun ended with status {status} before the test did{said}"))
+        }
+        Ok(Ended::Exited(status)) => Ending::Exited(status),
+        Ok(Ended::Stopped(reason)) => Ending::Stopped(reason),
+        Err(error) => Ending::NotRun(format!("{error:#}")),
+    };
+    let attempt = |mut listener: Listener| {
+        listener.unwritten += if listener.status.is_none() { &errors } else { "" };
+        listener.write();
+        Attempt {
+            case,
+            nodes: listener.nodes,
+            command: shell_line(command),
+            log: listener.log.display().to_string(),
+            ending: listener.status.map_or(ending.clone(), Ending::Exited),
+            transcript: listener.reader.finish().remove(0),
+        }
+    };
+    listeners.into_iter().map(attempt).collect()
+}
+
+pub fn not_made(case: usize, nodes: &[String], ending: Ending) -> Attempt {
+    Attempt {
+        case,
+        nodes: nodes.into(),
+        command: String::new(),
+        log: String::new(),
+        ending,
+        transcript: Transcript::default(),
+    }
+}

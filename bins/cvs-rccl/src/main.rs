@@ -1,0 +1,69 @@
+//! `cvs-rccl`: launches rccl-tests or nccl-tests from the batch shell, and judges what they print.
+
+mod alone;
+mod drive;
+mod flags;
+mod heatmap;
+mod import;
+mod install;
+mod launch;
+mod plan;
+mod rank;
+mod recorder;
+mod results;
+mod series;
+mod site;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use cvs_model::config::ConfigFile;
+use cvs_model::terminal::{self, remark, say};
+use cvs_suites::rccl::Config;
+use cvs_suites::rccl::collectives::COLLECTIVES;
+use cvs_suites::rccl::plan::{HOST_INFO, NETWORK_INFO};
+
+use flags::{Command, Flags};
+
+const PROGRAM: &str = "cvs-rccl";
+
+fn main() -> ExitCode {
+    let flags = Flags::parse();
+    let outcome = match &flags.command {
+        Some(Command::Import(flags)) => import::run(flags),
+        Some(Command::Install(flags)) => install::run(flags),
+        Some(Command::Heatmap(flags)) => heatmap::run(flags),
+        Some(Command::Rank(flags)) => rank::run(flags),
+        Some(Command::Alone(flags)) => alone::run(flags),
+        None if flags.common.list => Ok(list()),
+        None => drive::run(&flags),
+    };
+    terminal::exit_code(PROGRAM, outcome)
+}
+
+fn list() -> u8 {
+    let collected = [
+        (HOST_INFO.into(), "System, ROCm and GPUs: collected, not judged"),
+        (NETWORK_INFO.into(), "RDMA ports and the firewall's state: collected, not judged"),
+    ];
+    let cases = collected
+        .into_iter()
+        .chain(COLLECTIVES.iter().map(|collective| (collective.program(), collective.about)));
+    say(&String::from_iter(cases.map(|(name, about): (String, _)| format!("{name:<22}{about}\n"))));
+    0
+}
+
+fn warn(warning: &str) {
+    remark(&format!("{PROGRAM}: warning: {warning}"));
+}
+
+/// The defaults where there is no file. A file with no `rccl` section gets a warning.
+fn load_config(file: Option<&ConfigFile>) -> Result<Config> {
+    let Some(file) = file else { return Ok(Config::default()) };
+    let config = Config::load(file)?;
+    if config.is_none() {
+        file.warn("has no \"rccl\" section, so RCCL has its defaults and no limits");
+    }
+    Ok(config.unwrap_or_default())
+}

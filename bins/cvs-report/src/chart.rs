@@ -1,0 +1,101 @@
+//! The geometry of a chart against message size. The template turns it into SVG.
+
+use cvs_judge::sweep::{Curve, Gate, Mean};
+use cvs_model::size;
+use cvs_model::text::figure;
+use serde_json::{Value, json};
+
+/// The plot's edges in the drawing, which is 600 by 300.
+const LEFT: f64 = 60.0;
+const RIGHT: f64 = 580.0;
+const TOP: f64 = 30.0;
+const BOTTOM: f64 = 260.0;
+const MOST_SIZE_LABELS: usize = 9;
+
+pub struct Quantity {
+    name: &'static str,
+    unit: &'static str,
+    of: fn(&Mean) -> f64,
+    is_logarithmic: bool,
+}
+
+pub const QUANTITIES: [Quantity; 2] = [
+    Quantity { name: "Bus bandwidth", unit: "GB/s", of: |mean| mean.bus_bw, is_logarithmic: false },
+    Quantity { name: "Time", unit: "us", of: |mean| mean.time_us, is_logarithmic: true },
+];
+
+pub struct Line<'a> {
+    pub label: String,
+    pub hue: usize,
+    pub curve: &'a Curve,
+}
+
+fn extent(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
+    values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+}
+
+/// Round values from under the least to over the most.
+fn ticks(least: f64, most: f64, is_logarithmic: bool) -> Vec<f64> {
+    if is_logarithmic {
+        let (first, last) = (least.log10().floor() as i32, most.log10().floor() as i32 + 1);
+        return (first..=last).map(|power| 10f64.powi(power)).collect();
+    }
+    let rough = most.max(0.01) / 5.0;
+    let decade = 10f64.powf(rough.log10().floor());
+    let step = [1.0, 2.0, 5.0]
+        .map(|times| times * decade)
+        .into_iter()
+        .find(|&step| step >= rough)
+        .unwrap_or(10.0 * decade);
+    (0..=(most / step) as u32 + 1).map(|index| f64::from(index) * step).collect()
+}
+
+/// `None` where there is nothing to draw.
+pub fn of(quantity: &Quantity, lines: &[Line], gates: &[&Gate]) -> Option<Value> {
+    let is_drawable = |value: f64| value > 0.0 || !quantity.is_logarithmic;
+    let points = |curve: &Curve| {
+        let all = curve.means.iter().map(|mean| (mean.size_bytes, (quantity.of)(mean)));
+        Vec::from_iter(all.filter(|point| is_drawable(point.1)))
+    };
+    let own_gates = gates.iter().filter(|gate| gate.unit == quantity.unit);
+    let mut limits =
+        Vec::from_iter(own_gates.filter_map(|gate| Some((gate.size_bytes?, gate.limit?, gate.name))));
+    limits.retain(|limit| is_drawable(limit.1));
+    limits.sort_by(|a, b| (a.0, a.2).cmp(&(b.0, b.2)).then(a.1.total_cmp(&b.1)));
+    limits.dedup();
+
+    let all = Vec::from_iter(
+        lines.iter().flat_map(|line| points(line.curve)).chain(limits.iter().map(|limit| (limit.0, limit.1))),
+    );
+    let (first, last) = extent(all.iter().map(|point| (point.0.max(1) as f64).log2()))?;
+    let (first, last) = (first.floor(), last.ceil());
+    let (first, last) = if first < last { (first, last) } else { ((first - 1.0).max(0.0), last + 1.0) };
+    let (least, most) = extent(all.iter().map(|point| point.1))?;
+    let ticks = ticks(least, most, quantity.is_logarithmic);
+    let scale = |value: f64| if quantity.is_logarithmic { value.log10() } else { value };
+    let (floor, ceiling) = (scale(ticks[0]), scale(ticks[ticks.len() - 1]));
+    let tenths = |position: f64| (position * 10.0).round() / 10.0;
+    let x =
+        |size: u64| tenths(LEFT + (RIGHT - LEFT) * ((size.max(1) as f64).log2() - first) / (last - first));
+    let y = |value: f64| tenths(BOTTOM - (BOTTOM - TOP) * (scale(value) - floor) / (ceiling - floor));
+    let mark = |size, value| json!({"x": x(size), "y": y(value), "text": format!("{} {} at {}", figure(value), quantity.unit, size::format(size))});
+
+    let powers = first as u32..=(last as u32).min(63);
+    let sizes = powers
+        .clone()
+        .rev()
+        .step_by(powers.count().div_ceil(MOST_SIZE_LABELS).max(1))
+        .map(|power| 1u64 << power);
+    let line = |line: &Line| {
+        let marks = Vec::from_iter(points(line.curve).into_iter().map(|(size, value)| mark(size, value)));
+        json!({"label": line.label, "hue": line.hue, "is_judged": line.curve.is_judged, "marks": marks})
+    };
+    Some(json!({
+        "title": format!("{} ({})", quantity.name, quantity.unit),
+        "edges": {"left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
+        "x_ticks": Vec::from_iter(sizes.map(|size| json!({"at": x(size), "text": size::format(size)}))),
+        "y_ticks": Vec::from_iter(ticks.iter().map(|&tick| json!({"at": y(tick), "text": cvs_model::record::rounded(tick).to_string()}))),
+        "lines": Vec::from_iter(lines.iter().map(line)),
+        "limits": Vec::from_iter(limits.iter().map(|&(size, limit, name)| json!({"name": name, "mark": mark(size, limit)}))),
+    }))
+}

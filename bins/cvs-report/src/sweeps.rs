@@ -1,0 +1,102 @@
+//! The page's part for collectives: for each, its charts, its launches and their checks.
+
+use cvs_judge::assessment::Assessment;
+use cvs_judge::sweep::{Gate, Point, Sweep, placement};
+use cvs_model::{hostlist, size};
+use serde_json::{Value, json};
+
+use crate::chart::{self, Line, QUANTITIES};
+
+/// Of one collective. With a launch on each of a thousand nodes, the page shows the worst and the CSV has all.
+const MOST_LAUNCHES: usize = 32;
+/// The last is grey, and is shared by all further lines.
+const HUES: usize = 8;
+
+pub fn context(assessment: &Assessment) -> Value {
+    let mut tests: Vec<(&str, Vec<&Sweep>)> = Vec::new();
+    for sweep in &assessment.sweeps {
+        match tests.iter_mut().find(|(test, _)| *test == sweep.test) {
+            Some((_, sweeps)) => sweeps.push(sweep),
+            None => tests.push((&sweep.test, vec![sweep])),
+        }
+    }
+    let is_multi_node =
+        assessment.sweeps.iter().any(|sweep| sweep.nodes.len() > 1 || !sweep.settings.is_empty());
+    let collected = assessment.collected.iter().map(
+        |facts| json!({"test": facts.test, "nodes": hostlist::fold(&facts.nodes), "lines": facts.lines}),
+    );
+    json!({
+        "title": format!("RCCL {} Node Performance Report", if is_multi_node { "Multi" } else { "Single" }),
+        "tests": Vec::from_iter(tests.into_iter().map(|(name, sweeps)| test(name, sweeps))),
+        "rankings": assessment.rankings,
+        "collected": Vec::from_iter(collected),
+    })
+}
+
+fn peak(sweep: &Sweep) -> f64 {
+    let judged = sweep.curves.iter().find(|curve| curve.is_judged);
+    judged.and_then(|curve| curve.means.last()).map_or(0.0, |mean| mean.bus_bw)
+}
+
+fn test(name: &str, mut sweeps: Vec<&Sweep>) -> Value {
+    let left_out = sweeps.len().saturating_sub(MOST_LAUNCHES);
+    if left_out > 0 {
+        sweeps.sort_by(|a, b| peak(a).total_cmp(&peak(b)));
+    }
+    sweeps.sort_by_key(|sweep| std::cmp::Reverse(sweep.status));
+    sweeps.truncate(MOST_LAUNCHES);
+    let mut lines: Vec<Line> = Vec::new();
+    for sweep in &sweeps {
+        // Among many launches the other placement would only clutter.
+        for curve in sweep.curves.iter().filter(|curve| curve.is_judged || sweeps.len() == 1) {
+            let label = format!("{} {} {}", label(sweep), curve.data_type, placement(curve.in_place));
+            lines.push(Line { label, hue: lines.len().min(HUES - 1), curve });
+        }
+    }
+    let gates = Vec::from_iter(sweeps.iter().flat_map(|sweep| &sweep.gates));
+    json!({
+        "name": name,
+        "charts": Vec::from_iter(QUANTITIES.iter().filter_map(|quantity| chart::of(quantity, &lines, &gates))),
+        "launches": Vec::from_iter(sweeps.into_iter().map(launch)),
+        "left_out": left_out,
+        "hues": HUES,
+    })
+}
+
+fn label(sweep: &Sweep) -> String {
+    format!("{} {}", hostlist::fold(&sweep.nodes), sweep.settings_line()).trim_end().into()
+}
+
+fn launch(sweep: &Sweep) -> Value {
+    /// Many cycles of many sizes are for the CSV.
+    const MOST_POINTS: usize = 200;
+    let shown =
+        |value: Option<f64>, unit| value.map(|value| format!("{value:.2} {unit}")).unwrap_or_default();
+    let gate = |gate: &Gate| {
+        let size = gate.size_bytes.map(size::format).unwrap_or_default();
+        let cells = [
+            gate.name,
+            &gate.data_type,
+            &size,
+            &shown(gate.value, gate.unit),
+            &shown(gate.limit, gate.unit),
+            &gate.source,
+        ];
+        json!({"status": gate.status, "cells": cells})
+    };
+    let point = |point: &Point| {
+        let wrong = point.wrong.map_or("data not checked".into(), |count| count.to_string());
+        let [time, alg_bw, bus_bw] =
+            [point.time_us, point.alg_bw, point.bus_bw].map(|value| format!("{value:.2}"));
+        json!({"status": point.status, "cells": [size::format(point.size_bytes), point.variant, time, alg_bw, bus_bw, wrong]})
+    };
+    json!({
+        "label": label(sweep),
+        "status": sweep.status,
+        "detail": sweep.detail,
+        "facts": sweep.facts,
+        "gates": Vec::from_iter(sweep.gates.iter().map(gate)),
+        "points": Vec::from_iter(sweep.points.iter().take(MOST_POINTS).map(point)),
+        "left_out": sweep.points.len().saturating_sub(MOST_POINTS),
+    })
+}
