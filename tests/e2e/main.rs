@@ -9,6 +9,8 @@ mod host_node;
 mod host_peers;
 mod page;
 mod pitfalls;
+mod rccl;
 mod report;
 mod slurm;
+mod snapshot;
 mod support;

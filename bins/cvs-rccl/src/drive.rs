@@ -126,11 +126,8 @@ fn dry_run(flags: &Flags, config: &Config, site: &Site, real: Option<Allocation>
     for case in &settings.cases {
         let name = if case.is_transport() { &settings.cases[1].test } else { &case.test };
         let program = site.program(name).unwrap_or(name.clone());
-        let command = commands.command(case, &program, &job.nodes, request.launchers()[0]);
-        say(&format!(
-            "  {}",
-            printable(&command.map_or_else(|error| format!("{error:#}"), |command| shell_line(&command)))
-        ));
+        let command = commands.command(case, &program, &job.nodes, request.launchers()[0])?;
+        say(&format!("  {}", printable(&shell_line(&command))));
     }
     let launches = settings.cases.iter().filter(|case| !case.is_transport()).count();
     let options = &layout(&settings).options;

@@ -1,7 +1,7 @@
 //! `cvs-rccl import`: saved logs and result files become a step, which is judged like any other.
 
 use std::collections::BTreeSet;
-use std::io::BufRead;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -21,6 +21,8 @@ use cvs_suites::rccl::{self, Config, SUITE};
 
 use crate::recorder;
 
+/// Enough to tell a result file from a log.
+const HEAD_BYTES: u64 = 4096;
 /// A result file is parsed whole. A log has no limit.
 const MOST_RESULT_BYTES: u64 = 256 << 20;
 
@@ -48,19 +50,20 @@ pub struct Flags {
 /// Every run in a log or a result file, with its program where that can be told.
 pub fn load(path: &Path, collective: Option<&str>) -> Result<SavedFile> {
     let unreadable = || format!("cannot read {}", path.display());
-    let mut stream = text::stream_file(path)?;
-    let mut file =
-        if saved::is_result_file(&String::from_utf8_lossy(stream.fill_buf().with_context(unreadable)?)) {
-            saved::parse(&text::read_stream(stream, path, MOST_RESULT_BYTES)?)
-                .with_context(|| path.display().to_string())?
-        } else {
-            let mut reader = Reader::of_saved_log();
-            for line in text::lines(stream) {
-                reader.read(&line.with_context(unreadable)?);
-            }
-            let runs = reader.finish().into_iter().map(|transcript| Saved { transcript, ..Saved::default() });
-            SavedFile { runs: runs.collect(), ..SavedFile::default() }
-        };
+    let (mut rest, mut head) = (text::stream_file(path)?, Vec::new());
+    rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head).with_context(unreadable)?;
+    let stream = head.chain(rest);
+    let mut file = if saved::is_result_file(&String::from_utf8_lossy(&head)) {
+        saved::parse(&text::read_stream(stream, path, MOST_RESULT_BYTES)?)
+            .with_context(|| path.display().to_string())?
+    } else {
+        let mut reader = Reader::of_saved_log();
+        for line in text::lines(stream) {
+            reader.read(&line.with_context(unreadable)?);
+        }
+        let runs = reader.finish().into_iter().map(|transcript| Saved { transcript, ..Saved::default() });
+        SavedFile { runs: runs.collect(), ..SavedFile::default() }
+    };
     for Saved { transcript, .. } in &mut file.runs {
         let given = collective.filter(|_| transcript.program.is_none()).map(String::from);
         transcript.program = given.or_else(|| Collective::identify(transcript, &file_name(path)));

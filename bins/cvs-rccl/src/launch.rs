@@ -112,7 +112,7 @@ impl Commands<'_> {
         };
         let starter = match self.request.allocation.filter(|_| self.request.is_between_nodes()) {
             Some(job) if launcher == Launcher::Mpirun => {
-                let mpirun = Mpirun::find(&self.site.mpirun)?;
+                let mpirun = self.mpirun()?;
                 mpirun_flags(&mpirun, mpirun.across(job, nodes, per_node * nodes.len()))
             }
             // The others would wait for ever for a rank that has died.
@@ -121,7 +121,7 @@ impl Commands<'_> {
                 .with(["--kill-on-bad-exit=1", "--label"]),
             None if self.request.is_one_process() => self.on_each(nodes, CommandLine::default())?,
             None => {
-                let mpirun = Mpirun::find(&self.site.mpirun)?;
+                let mpirun = self.mpirun()?;
                 self.on_each(
                     nodes,
                     mpirun_flags(&mpirun, mpirun.local(per_node).with(mpirun.unbound().iter().copied())),
@@ -129,6 +129,13 @@ impl Commands<'_> {
             }
         };
         Ok(starter.with(self.rank(case, program)?.arguments))
+    }
+
+    fn mpirun(&self) -> Result<Mpirun> {
+        match Mpirun::find(&self.site.mpirun) {
+            Err(_) if self.request.flags.common.run.dry_run => Ok(Mpirun::supposed(&self.site.mpirun)),
+            found => found,
+        }
     }
 
     fn on_each(&self, nodes: &[String], local: CommandLine) -> Result<CommandLine> {

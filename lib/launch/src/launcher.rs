@@ -91,6 +91,11 @@ impl Mpirun {
         })
     }
 
+    /// For a dry run on a machine that lacks it.
+    pub fn supposed(program: &str) -> Mpirun {
+        Mpirun { program: program.into(), is_open_mpi: true }
+    }
+
     pub fn local(&self, ranks: usize) -> CommandLine {
         let command = CommandLine::new([&self.program, "-np", &ranks.to_string()]);
         if !self.is_open_mpi {

@@ -100,12 +100,22 @@ impl Scratch {
     pub fn new() -> Scratch {
         let scratch = Scratch(tempfile::tempdir().unwrap());
         fs::set_permissions(scratch.0.path(), fs::Permissions::from_mode(0o777)).unwrap();
-        let scripts = ["share", "sbatch", "input/config_file/rccl", "input/env_file/rccl"].into_iter().flat_map(|directory| {
-            let entries = fs::read_dir(checkout().join(directory)).unwrap();
-            entries.map(move |entry| entry.unwrap().path()).map(move |path| (path, directory))
-        });
-        let built = ["cvs", "cvs-hostcheck", "cvs-fabric", "cvs-rccl", "cvs-report", "libfaulty_mpi.so", "rccl-tests-stand-in"]
-            .map(|name| (BUILD.join(name), "target/debug"));
+        let scripts = ["share", "sbatch", "input/config_file/rccl", "input/env_file/rccl"]
+            .into_iter()
+            .flat_map(|directory| {
+                let entries = fs::read_dir(checkout().join(directory)).unwrap();
+                entries.map(move |entry| entry.unwrap().path()).map(move |path| (path, directory))
+            });
+        let built = [
+            "cvs",
+            "cvs-hostcheck",
+            "cvs-fabric",
+            "cvs-rccl",
+            "cvs-report",
+            "libfaulty_mpi.so",
+            "rccl-tests-stand-in",
+        ]
+        .map(|name| (BUILD.join(name), "target/debug"));
         for (source, directory) in scripts.chain(built) {
             let copy = scratch.path(directory).join(source.file_name().unwrap());
             fs::create_dir_all(scratch.path(directory)).unwrap();
@@ -151,7 +161,9 @@ impl Scratch {
             .args(["bash", "-c", script])
             .current_dir(self.0.path());
         let inherited = |name: &String| {
-            ["SLURM", "CVS_", "ROCM_", "CARGO_TARGET", "NCCL_", "RCCL_", "MPI_HOME"].iter().any(|prefix| name.starts_with(prefix))
+            ["SLURM", "CVS_", "ROCM_", "CARGO_TARGET", "NCCL_", "RCCL_", "MPI_HOME"]
+                .iter()
+                .any(|prefix| name.starts_with(prefix))
         };
         for name in std::env::vars().map(|(name, _)| name).filter(inherited) {
             command.env_remove(name);

@@ -47,6 +47,8 @@ const OF_OTHER_SUITES: [&str; 2] = ["pairwise_min_bw", "pairwise_results_file"];
 pub struct Options {
     pub start_bytes: u64,
     pub end_bytes: u64,
+    /// The config gave it, so a GPU that is too small for it leaves the run incomplete.
+    pub is_end_required: bool,
     pub factor: u32,
     pub warmups: u32,
     pub iterations: u32,
@@ -62,6 +64,7 @@ impl Default for Options {
         Options {
             start_bytes: 1024,
             end_bytes: 16 << 30,
+            is_end_required: false,
             factor: 2,
             warmups: 10,
             iterations: 20,
@@ -261,9 +264,11 @@ fn options(keys: &mut Keys, file: &ConfigFile) -> Result<Options> {
             .filter(|&factor| factor >= 2)
             .ok_or("write a whole number of 2 or more".into())
     };
+    let end_bytes = keys.get("end_msg_size", bytes)?;
     let options = Options {
         start_bytes: keys.get("start_msg_size", bytes)?.unwrap_or(usual.start_bytes),
-        end_bytes: keys.get("end_msg_size", bytes)?.unwrap_or(usual.end_bytes),
+        end_bytes: end_bytes.unwrap_or(usual.end_bytes),
+        is_end_required: end_bytes.is_some(),
         factor: keys.get("step_function", factor)?.unwrap_or(usual.factor),
         warmups: keys.get("warmup_iterations", value::count)?.unwrap_or(usual.warmups),
         iterations: keys.get("no_of_iterations", value::at_least_one)?.unwrap_or(usual.iterations),

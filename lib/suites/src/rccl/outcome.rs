@@ -112,7 +112,8 @@ impl Outcome {
     /// The largest size and its bus bandwidth, if the launch was sound enough for that to mean something.
     pub fn peak(&self) -> Option<(u64, f64)> {
         let broke = |problem: &Problem| {
-            problem.status >= Status::Unknown && ![SLOW, REFERENCE].contains(&problem.cause)
+            problem.status >= Status::Unknown
+                && ![SLOW, REFERENCE, soundness::REDUCED].contains(&problem.cause)
         };
         let curve = self
             .sweep

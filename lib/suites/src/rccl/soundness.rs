@@ -12,6 +12,7 @@ use super::plan::{Case, Layout};
 use super::signatures::{self, Blame, NO_RDMA, OTHER_WARNING, Role, TCP_CHOSEN, WRONG_DATA};
 
 pub const UNFINISHED: &str = "unfinished";
+pub const REDUCED: &str = "reduced";
 const SOCKET: &str = "Socket";
 
 /// Something that stands between a launch and a clean pass.
@@ -68,7 +69,15 @@ impl Launched<'_> {
                 "the tool left out the sizes above {}, which do not fit in GPU memory",
                 size::format(bytes)
             );
-            Problem::new("reduced", Status::Warn, Blame::Setup, summary, "Lower end_msg_size.")
+            let options = self.layout.map(|layout| &layout.options).filter(|options| options.is_end_required);
+            let was_required = options.is_some_and(|options| options.sizes().last() > Some(&bytes));
+            Problem::new(
+                REDUCED,
+                if was_required { Status::Unknown } else { Status::Warn },
+                Blame::Setup,
+                summary,
+                "Lower end_msg_size.",
+            )
         }));
         problems.sort_by_key(|problem| std::cmp::Reverse(problem.status));
         problems

@@ -85,6 +85,8 @@ impl Reader {
     }
 
     pub fn read(&mut self, text: &str) {
+        let uncoloured = text.contains('\u{1b}').then(|| anstream::adapter::strip_str(text).to_string());
+        let text = uncoloured.as_deref().unwrap_or(text);
         for line in text.split('\r').filter(|line| !line.is_empty()) {
             let (line, process) = speaker::without_label(line);
             // Nearly all of a large log is such lines, so they get the least work.

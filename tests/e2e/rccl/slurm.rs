@@ -1,0 +1,274 @@
+//! The job scripts and the chain on real Slurm, as an ordinary user.
+
+use serde_json::{Value, json};
+
+use super::{configure, gates, with_tests};
+use crate::support::tree::{Tree, gpu};
+use crate::support::{Scratch, entries, lab, node_statuses, places};
+
+/// `job ARGUMENTS` waits for an sbatch that has no binary on `PATH`, prints its log and gives its status.
+const JOB: &str = r#"job() { PATH=${PATH#*target/debug:} $AS_USER sbatch --wait --quiet -o job.log -p lab "$@"; code=$?; cat job.log; return $code; }"#;
+
+fn cluster() -> Option<Scratch> {
+    lab::scratch().map(with_tests)
+}
+
+fn small(scratch: &Scratch, keys: Value) {
+    let usual = json!({"no_of_local_ranks": 2, "rccl_collective": ["all_reduce_perf"], "start_msg_size": "1m", "end_msg_size": "4m"});
+    configure(scratch, usual, keys);
+}
+
+fn commands(scratch: &Scratch, run: &str) -> String {
+    scratch.sh(&format!("grep -ho '\"command\":\"[^\"]*' {run}/steps/*/*.jsonl")).stdout
+}
+
+#[test]
+fn the_main_job_needs_no_config_and_no_other_step() {
+    let Some(scratch) = cluster() else { return };
+    let script = format!("{JOB}; STAND_IN_MEMORY=64K job -A team share/rccl_multinode.sbatch");
+    lab::run(&scratch, "--nodes 3 --rate 800", &script)
+        .exits(0)
+        .says("on node[01-02], together, with 8 GPUs a node")
+        .says("transport: pass: RCCL uses IB");
+    let report = scratch.report("cvs-runs/1");
+    assert_eq!(report["sweeps"].as_array().unwrap().len(), 11);
+    assert!(
+        commands(&scratch, "cvs-runs/1")
+            .lines()
+            .all(|command| command.contains("--ntasks=16 ") && command.contains("--gres=gpu:8"))
+    );
+    assert!(
+        scratch
+            .sh("cmp rccl_perf_report_*.html cvs-runs/1/report.html && cat rccl_perf_report_*")
+            .stdout
+            .contains("RCCL Multi Node Performance Report</title>")
+    );
+}
+
+#[test]
+fn the_three_job_scripts_run_under_srun_and_mpirun_and_every_node_gets_the_script_and_its_gpus() {
+    let Some(scratch) = cluster() else { return };
+    scratch.write("env.sh", "MARK=sourced NCCL_ALGO=Other");
+    small(&scratch, json!({"env_source_script": "env.sh", "regression": {"NCCL_ALGO": ["Tree", "Ring"]}}));
+    let script = format!(
+        "{JOB}; for launcher in srun mpirun; do for name in multinode singlenode regression; do
+            STAND_IN_HOOK='echo $(hostname) $MARK $NCCL_ALGO $CUDA_VISIBLE_DEVICES >>'$launcher-$name.seen \
+                job -N2 share/rccl_$name.sbatch --config c.json --launcher $launcher --out $launcher-$name || exit
+         done; done"
+    );
+    lab::run(&scratch, "--nodes 2 --rate 800", &script).exits(0);
+    for launcher in ["srun", "mpirun"] {
+        for (name, algorithms) in [
+            ("multinode", &["Other"][..]),
+            ("singlenode", &["Other"]),
+            ("regression", &["Other", "Ring", "Tree"]),
+        ] {
+            let run = format!("{launcher}-{name}");
+            let lines = ["node01", "node02"].map(|node| {
+                String::from_iter(
+                    algorithms
+                        .iter()
+                        .map(|algorithm| format!("{node} sourced {algorithm} 0,1,2,3,4,5,6,7\n")),
+                )
+            });
+            assert_eq!(scratch.sh(&format!("sort -u {run}.seen")).stdout, lines.concat(), "{run}");
+            assert!(
+                commands(&scratch, &run)
+                    .lines()
+                    .all(|command| command.contains("mpirun -np") == (launcher == "mpirun")),
+                "{run}"
+            );
+            assert_eq!(node_statuses(&scratch.report(&run)), ["pass"; 2]);
+        }
+        assert_eq!(
+            scratch.report(&format!("{launcher}-regression"))["rankings"][0]["exports"],
+            json!(["export NCCL_ALGO=Ring"])
+        );
+    }
+}
+
+#[test]
+fn a_slowed_node_lowers_the_bandwidth_below_its_limit() {
+    let Some(scratch) = cluster() else { return };
+    // The links carry 0.1 GB/s.
+    small(
+        &scratch,
+        json!({"no_of_local_ranks": 1, "verify_bus_bw": true, "results": {"thor": {"all_reduce_perf-float-3": {"4m": {"bus_bw": 0.05}}}}}),
+    );
+    let script = format!(
+        "{JOB}; job -N3 share/rccl_multinode.sbatch --config c.json --out healthy || exit 9
+         slurm-lab slow node02 160; job -N3 share/rccl_multinode.sbatch --config c.json --out run"
+    );
+    lab::run(&scratch, "--nodes 3 --rate 800", &script).exits(1);
+    assert_eq!(gates(&scratch), ["bus_bw float 4 MiB: 0.02 against 0.0475: fail"]);
+    assert_eq!(places(&scratch.report("run"), "findings"), ["ambiguous node01,node02,node03"]);
+}
+
+#[test]
+fn a_fault_of_one_node_in_a_run_across_nodes_is_never_a_pass() {
+    let Some(scratch) = cluster() else { return };
+    small(&scratch, json!({"rccl_collective": ["reduce_perf", "gather_perf"], "end_msg_size": "1m"}));
+    let script = format!(
+        "{JOB}; export STAND_IN_NODE=node02
+         run() {{ job -N2 share/rccl_multinode.sbatch --config c.json --timeout 8 --out \"$@\"; }}
+         STAND_IN_FAULT=tcp run tcp
+         export STAND_IN_PROGRAM=gather_perf
+         for fault in hang crash corrupt; do STAND_IN_FAULT=$fault run $fault; done
+         STAND_IN_FAULT=crash run mpirun-crash --launcher mpirun
+         unset STAND_IN_NODE STAND_IN_PROGRAM; STAND_IN_FAULT=no-mpi run no-mpi
+         squeue --noheader --steps >left"
+    );
+    lab::run(&scratch, "--nodes 2 --rate 800", &script);
+    for (run, verdict, list, start, cause) in [
+        ("tcp", "fail", "findings", "node node02:", "fell back to TCP"),
+        ("hang", "incomplete", "unknown", "node node01,node02:", "it hung"),
+        ("crash", "fail", "findings", "ambiguous", "the first error on node02"),
+        ("mpirun-crash", "fail", "findings", "ambiguous", "the first error on node02"),
+        ("corrupt", "fail", "findings", "ambiguous", "wrong data"),
+        ("no-mpi", "fail", "findings", "cluster", "4 separate jobs of 1 rank, not as one of 4"),
+    ] {
+        let report = scratch.report(run);
+        let found = entries(&report, list);
+        assert!(
+            report["verdict"] == verdict
+                && found.len() == 1
+                && found[0].starts_with(start)
+                && found[0].contains(cause),
+            "{run}: {found:?}"
+        );
+        assert_eq!(
+            scratch.sh(&format!("cvs-report {run} --exclude")).stdout,
+            if run == "tcp" { "node02\n" } else { "" }
+        );
+    }
+    assert_eq!(scratch.read("left"), "");
+}
+
+#[test]
+fn alone_each_node_answers_for_itself_and_a_slow_one_is_retested() {
+    let Some(scratch) = cluster() else { return };
+    small(&scratch, json!({"start_msg_size": "4g", "end_msg_size": "8g"}));
+    let script = format!(
+        "{JOB}; for fault in slow slow-once corrupt crash hang; do
+            STAND_IN_NODE=node03 STAND_IN_FAULT=$fault job -N4 share/rccl_singlenode.sbatch --config c.json --timeout 5 --out $fault
+         done"
+    );
+    lab::run(&scratch, "--nodes 4", &script).says("Retesting node03");
+    for (run, status) in
+        [("slow", "fail"), ("slow-once", "pass"), ("corrupt", "fail"), ("crash", "fail"), ("hang", "unknown")]
+    {
+        assert_eq!(node_statuses(&scratch.report(run)), ["pass", "pass", status, "pass"], "{run}");
+    }
+}
+
+#[test]
+fn the_nodes_give_their_nics_and_each_reports_its_own_new_errors() {
+    let Some(scratch) = cluster() else { return };
+    for node in ["node01", "node02"] {
+        Tree::healthy(&scratch, node);
+    }
+    let results = json!({"connectx": {"all_reduce_perf-float-4": {"1m": {"bus_bw": 0.001}}}, "thor": {"all_reduce_perf-float-4": {"1m": {"bus_bw": 350}}}});
+    small(&scratch, json!({"end_msg_size": "1m", "verify_bus_bw": true, "results": results}));
+    let counter = format!("node02/{}", gpu(5, "ras/umc_err_count"));
+    let script = format!(
+        "{JOB}; for node in node01 node02; do slurm-lab on $node mount --bind $node/sys /sys; done; chmod a+w {counter}
+         STAND_IN_HOOK='echo $NCCL_IB_HCA >hca; printf \"ue: 1\\nce: 0\\nde: 0\\n\" >{counter}' job -N2 share/rccl_multinode.sbatch --config c.json --out run"
+    );
+    lab::run(&scratch, "--nodes 2 --rate 800", &script).exits(1);
+    assert_eq!(
+        scratch.read("hca"),
+        format!("={}\n", Vec::from_iter((0..8).map(|slot| format!("mlx5_{slot}:1"))).join(","))
+    );
+    let report = scratch.report("run");
+    assert_eq!(
+        (places(&report, "findings"), node_statuses(&report)),
+        (vec!["gpu node02 0000:65:00.0".into()], vec!["pass", "fail"])
+    );
+}
+
+#[test]
+fn p34_a_config_that_contradicts_the_allocation_is_refused() {
+    let Some(scratch) = cluster() else { return };
+    let contradictions = [
+        (json!({"no_of_nodes": "2"}), "no_of_nodes is 2, and the allocation has 4 nodes"),
+        (json!({"no_of_global_ranks": "16", "no_of_local_ranks": "8"}), "4 nodes of 8 ranks make 32"),
+        (json!({"no_of_local_ranks": "16"}), "need 16 GPUs on each node, and the job has 8"),
+    ];
+    for (index, (keys, _)) in contradictions.iter().enumerate() {
+        scratch.write(&format!("{index}.json"), json!({"rccl": keys}).to_string());
+    }
+    let script = format!(
+        "{JOB}; for index in 0 1 2; do job -N4 share/rccl_multinode.sbatch --config $index.json --out run; [ $? = 2 ] || exit 9; done"
+    );
+    contradictions
+        .iter()
+        .fold(lab::run(&scratch, "--nodes 4", &script).exits(0), |ran, (_, words)| ran.says(words));
+    assert!(!scratch.path("run").exists());
+}
+
+#[test]
+fn the_launcher_that_works_is_found_and_the_aac_profile_is_applied() {
+    let Some(scratch) = cluster() else { return };
+    small(&scratch, json!({"end_msg_size": "1m"}));
+    let script = format!(
+        r#"{JOB}; mkdir bin; printf '#!/bin/bash\nexec /usr/bin/srun "${{@/--mpi=pmix/--mpi=absent}}"' >bin/srun; chmod +x bin/srun
+        PATH=${{PATH/target\/debug:/target\/debug:$PWD\/bin:}} job share/rccl_multinode.sbatch --config c.json --out found || exit
+        module() {{ echo "$@" >modules; }}; export -f module
+        # The guide's settings need UCX and InfiniBand, so only the lab's own transport is put back.
+        echo '. sbatch/aac.profile; CVS_MPIRUN_FLAGS=${{CVS_MPIRUN_FLAGS/^self,vader,openib/self,tcp}}' >lab.profile
+        CVS_PROFILE=$PWD/lab.profile job share/rccl_multinode.sbatch --config c.json --out aac"#
+    );
+    lab::run(&scratch, "--nodes 2 --rate 800", &script).exits(0);
+    assert!(commands(&scratch, "found").lines().all(|command| command.contains("mpirun -np 4")));
+    assert_eq!(scratch.read("modules"), "load rocm/7.2.0\n");
+    assert!(commands(&scratch, "aac").contains("--mca coll_hcoll_enable 0"));
+    scratch.sh("cat aac/steps/*/raw/002*").says("NCCL_NET_GDR_LEVEL=3").says("UCX_TLS=self,sm,rc_x");
+}
+
+#[test]
+fn a_node_that_dies_in_a_collective_ends_the_run_with_a_report() {
+    let Some(scratch) = cluster() else { return };
+    small(&scratch, json!({"rccl_collective": ["reduce_perf", "gather_perf", "scatter_perf"]}));
+    let script = format!(
+        "{JOB}; (until [ -e started ]; do sleep 0.1; done; slurm-lab kill node02; scontrol update node=node02 state=down reason=test) &
+         STAND_IN_HOOK='[ $0 = reduce_perf ] || {{ touch started; sleep 30; }}' job -N2 share/rccl_multinode.sbatch --config c.json --timeout 10 --out run"
+    );
+    let ran =
+        lab::run(&scratch, "--nodes 2 --rate 800", &script).says("node02 did not answer").says("Report: ");
+    assert!([1, 3].contains(&ran.code), "{ran:?}");
+    assert_ne!(node_statuses(&scratch.report("run"))[0], "fail");
+}
+
+const CHAIN: &str = "sbatch/chain.sh 'node[02-03]' 'my run' -p lab";
+const UNTIL_IDLE: &str = "while [ -n \"$(squeue --noheader)\" ]; do sleep 0.5; done; cat 'my run/report.log'";
+
+#[test]
+fn the_chain_leaves_one_report_even_after_a_failure() {
+    let Some(scratch) = cluster() else { return };
+    let rccl = json!({"no_of_local_ranks": 1, "rccl_collective": ["all_reduce_perf"], "end_msg_size": "1m"});
+    scratch.write(
+        "c.json",
+        json!({"host": {"gpu_count": 8}, "fabric": {"bsize": "1M", "biters": 4}, "rccl": rccl}).to_string(),
+    );
+    let script = format!("CVS_CONFIG=c.json $AS_USER {CHAIN} || exit; {UNTIL_IDLE}");
+    lab::run(&scratch, "--nodes 3 --rate 800", &script)
+        .exits(0)
+        .says("FAIL")
+        .says("all_reduce_perf float on node[02-03]");
+    assert!(scratch.read("my run/report.html").contains("Covers: hostcheck, fabric, rccl."));
+    assert_eq!(scratch.sh("find . -name report.html").stdout, "./my run/report.html\n");
+}
+
+#[test]
+fn the_chain_reports_what_never_ran_when_a_job_is_cancelled_or_a_node_stays_down() {
+    let Some(scratch) = cluster() else { return };
+    let script = format!(
+        "scontrol update node=node03 state=down reason=test
+         CVS_DEADLINE=now+64seconds $AS_USER {CHAIN} --time=1 || exit; scancel 2; {UNTIL_IDLE}"
+    );
+    lab::run(&scratch, "--nodes 3", &script)
+        .exits(0)
+        .says("INCOMPLETE")
+        .says("the suite rccl was planned, and has not run");
+    assert!(scratch.read("my run/report.html").contains("<h1>INCOMPLETE</h1>"));
+}
