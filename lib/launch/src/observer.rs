@@ -1,6 +1,6 @@
 //! Snapshots of every node around a suite's tests, taken by `cvs-hostcheck snapshot` in one step each time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -67,6 +67,17 @@ impl<'a> Observer<'a> {
 
     /// One observation a node. The first call gives the baselines.
     pub fn observe(&mut self, supervisor: &Supervisor, during: &str) -> Vec<Observation> {
+        let job = self.allocation.filter(|_| self.has_baselines && !supervisor.is_interrupted());
+        let remaining =
+            BTreeSet::from_iter(job.and_then(|job| job.remaining_nodes().ok()).unwrap_or_default());
+        let lost = self.nodes.extract_if(.., |node| !remaining.is_empty() && !remaining.contains(node));
+        let seen = Seen::Nothing(format!("Slurm took it from the job during {during}"));
+        let lost =
+            Vec::from_iter(lost.map(|node| Observation { node, during: during.into(), seen: seen.clone() }));
+        [self.ask(supervisor, during), lost].concat()
+    }
+
+    fn ask(&mut self, supervisor: &Supervisor, during: &str) -> Vec<Observation> {
         if self.nodes.is_empty() {
             return Vec::new();
         }

@@ -41,17 +41,7 @@ impl Allocation {
                 "this is a task of srun, where a nested step would get the wrong nodes. Run cvs from a batch script or salloc's shell (in a job that was submitted from inside srun, first unset SLURM_STEP_ID)"
             );
         }
-        // SLURM_JOB_NODELIST still lists a node that has gone down.
-        let query = CommandLine::new([
-            "squeue",
-            "--noheader",
-            "--states=RUNNING",
-            "--format=%N",
-            &format!("--jobs={job}"),
-        ]);
-        let answer = child::output(&query, QUERY_DEADLINE)?;
-        ensure!(answer.status.success(), "squeue does not know job {job}: {}", answer.stderr.trim());
-        let nodes = hostlist::expand(answer.stdout.lines().next().unwrap_or_default()).context("squeue")?;
+        let nodes = nodes_of(&job)?;
         ensure!(
             !nodes.is_empty(),
             "job {job} is not running; get a new allocation, or unset SLURM_JOB_ID to run on this machine"
@@ -71,6 +61,11 @@ impl Allocation {
     pub fn imagined(nodes: u32, gpus_per_node: u32) -> Allocation {
         let nodes = (1..=nodes).map(|number| format!("node{number}")).collect();
         Allocation { nodes, lost_nodes: Vec::new(), cpus_per_node: gpus_per_node, gpus_per_node }
+    }
+
+    /// Those that the job still has. A step that names any other is refused as a whole.
+    pub fn remaining_nodes(&self) -> Result<Vec<String>> {
+        nodes_of(&variable("SLURM_JOB_ID").unwrap_or_default())
     }
 
     /// Those that a step is expected on, lost or not.
@@ -122,6 +117,20 @@ impl Allocation {
         }
         command
     }
+}
+
+/// As they are now: SLURM_JOB_NODELIST still lists a node that has gone down.
+fn nodes_of(job: &str) -> Result<Vec<String>> {
+    let query = CommandLine::new([
+        "squeue",
+        "--noheader",
+        "--states=RUNNING",
+        "--format=%N",
+        &format!("--jobs={job}"),
+    ]);
+    let answer = child::output(&query, QUERY_DEADLINE)?;
+    ensure!(answer.status.success(), "squeue does not know job {job}: {}", answer.stderr.trim());
+    hostlist::expand(answer.stdout.lines().next().unwrap_or_default()).context("squeue")
 }
 
 fn inherited_gpu_requests() -> Vec<String> {

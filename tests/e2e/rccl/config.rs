@@ -300,7 +300,7 @@ fn both_generations_of_config_load_unchanged() {
         (
             "2026-08/config_file/rccl/rccl_config.json",
             "rccl_regression",
-            "Plan: 41 cases",
+            "Plan: 81 cases",
             "NCCL_PXN_DISABLE=1",
         ),
     ] {

@@ -25,7 +25,7 @@ fn commands(scratch: &Scratch, run: &str) -> String {
 #[test]
 fn the_main_job_needs_no_config_and_no_other_step() {
     let Some(scratch) = cluster() else { return };
-    let script = format!("{JOB}; STAND_IN_MEMORY=64K job -A team share/rccl_multinode.sbatch");
+    let script = format!("{JOB}; STAND_IN_MEMORY=256K job -A team share/rccl_multinode.sbatch");
     lab::run(&scratch, "--nodes 3 --rate 800", &script)
         .exits(0)
         .says("on node[01-02], together, with 8 GPUs a node")
@@ -233,10 +233,11 @@ fn a_node_that_dies_in_a_collective_ends_the_run_with_a_report() {
         "{JOB}; (until [ -e started ]; do sleep 0.1; done; slurm-lab kill node02; scontrol update node=node02 state=down reason=test) &
          STAND_IN_HOOK='[ $0 = reduce_perf ] || {{ touch started; sleep 30; }}' job -N2 share/rccl_multinode.sbatch --config c.json --timeout 10 --out run"
     );
-    let ran =
-        lab::run(&scratch, "--nodes 2 --rate 800", &script).says("node02 did not answer").says("Report: ");
-    assert!([1, 3].contains(&ran.code), "{ran:?}");
-    assert_ne!(node_statuses(&scratch.report("run"))[0], "fail");
+    lab::run(&scratch, "--nodes 2 --rate 800", &script)
+        .exits(1)
+        .says("not run: node02 did not answer")
+        .says("Report: ");
+    assert_eq!(node_statuses(&scratch.report("run")), ["unknown", "fail"]);
 }
 
 const CHAIN: &str = "sbatch/chain.sh 'node[02-03]' 'my run' -p lab";
@@ -271,4 +272,16 @@ fn the_chain_reports_what_never_ran_when_a_job_is_cancelled_or_a_node_stays_down
         .says("INCOMPLETE")
         .says("the suite rccl was planned, and has not run");
     assert!(scratch.read("my run/report.html").contains("<h1>INCOMPLETE</h1>"));
+}
+
+#[test]
+fn when_a_node_dies_the_others_go_on_alone() {
+    let Some(scratch) = cluster() else { return };
+    small(&scratch, json!({"rccl_collective": ["reduce_perf", "gather_perf"]}));
+    let script = format!(
+        "{JOB}; (until [ -e started ]; do sleep 0.1; done; slurm-lab kill node02; scontrol update node=node02 state=down reason=test) &
+         STAND_IN_HOOK='[ $(hostname) != node02 ] || {{ touch started; sleep 30; }}' job -N3 share/rccl_singlenode.sbatch --config c.json --timeout 5 --out run"
+    );
+    lab::run(&scratch, "--nodes 3", &script).exits(3).says("gather_perf float on node03");
+    assert_eq!(node_statuses(&scratch.report("run")), ["pass", "unknown", "pass"]);
 }

@@ -153,7 +153,7 @@ pub static SIGNATURES: &[Signature] = {
         sign("gpu-fault", Symptom, Unclear, &["memory access fault by gpu", "hw exception by gpu"], "a GPU faulted", "Read the node's kernel log."),
         sign("library-error", Symptom, Unclear, &["test nccl failure", "test cuda failure", "test hip failure", "nccl error"], "",
             "Run again with NCCL_DEBUG=INFO, and read the first NCCL WARN."),
-        sign("node-lost", Symptom, Unclear, &["srun: error: node failure on"], "Slurm lost a node", "See scontrol show node."),
+        sign("node-lost", Cause, Reporter, &["srun: error: node failure on"], "Slurm lost a node", "See scontrol show node."),
         sign("crash", Symptom, Unclear, &["segmentation fault", "exited on signal", ": task*: aborted", ": task*: bus error", ": task*: out of memory"],
             "a rank crashed", "Read the log, and the node's kernel log."),
         sign("rank-failed", Echo, Unclear, &[": test failure", "srun: error:*exited with exit code", "detected that one or more processes exited with non-zero"],
