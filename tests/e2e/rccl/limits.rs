@@ -306,3 +306,20 @@ fn the_guide_configs_hold_their_own_gpu_to_its_bar_and_none_is_for_mi355x() {
         .sh("grep -ri '\"gpu\": \"MI355' input/config_file/rccl || ls input/config_file/rccl | grep -i mi355")
         .exits(1);
 }
+
+#[test]
+fn a_limit_for_another_gpu_or_for_two_nodes_blames_a_lone_node_only_if_a_peer_meets_it() {
+    let scratch = Scratch::new();
+    let alone = |host, speed| {
+        Log::new("all_reduce_perf", &[host]).speeds(&[(8 * GIB, speed)]).text().replace("MI350X", "MI300X")
+    };
+    let fall_back = json!({"verify_bus_bw": true, "results": flat(json!({"8g": 350}))});
+    for keys in [fall_back, shipped(&scratch, "mi350x_rccl_single_node_config")] {
+        import(&scratch, &alone("n1", 316.0), keys.clone()).exits(1);
+        assert_eq!(places(&scratch.report("run"), "findings"), ["ambiguous n1"]);
+        import(&scratch, &(alone("n1", 316.0) + &alone("n2", 351.0)), keys).exits(1);
+        assert_eq!(places(&scratch.report("run"), "findings"), ["node n1"]);
+    }
+    import(&scratch, &alone("n1", 290.0), shipped(&scratch, "mi300x_rccl_single_node_config")).exits(1);
+    assert_eq!(places(&scratch.report("run"), "findings"), ["node n1"]);
+}

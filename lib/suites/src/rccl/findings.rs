@@ -8,7 +8,7 @@ use cvs_model::hostlist;
 use cvs_model::text::counted;
 
 use super::SUITE;
-use super::outcome::Outcome;
+use super::outcome::{Outcome, SLOW};
 use super::signatures::Blame;
 use super::soundness::Problem;
 
@@ -87,6 +87,11 @@ fn widen_to_the_cluster(charges: &mut [Charge], outcomes: &[&Outcome]) {
         let nodes = &troubled[&(case_of(charge.outcome), charge.problem.cause)];
         if nodes.len() > 1 && nodes.len() == ran[&case_of(charge.outcome)].len() {
             (charge.kind, charge.nodes) = (Kind::Cluster, nodes.iter().cloned().collect());
+        } else if ran[&case_of(charge.outcome)].len() == 1
+            && charge.problem.cause == SLOW
+            && charge.outcome.has_borrowed_limit
+        {
+            charge.kind = Kind::Ambiguous;
         }
     }
 }

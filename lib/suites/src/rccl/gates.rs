@@ -33,6 +33,7 @@ pub struct Gated {
     pub gates: Vec<Gate>,
     /// Limits that were published for another GPU.
     pub misfits: BTreeSet<String>,
+    pub used_fall_back: bool,
 }
 
 impl Limits {
@@ -58,6 +59,7 @@ pub fn judge(measured: &Measured, limits: &Limits) -> Gated {
             fabric: limits.fabric.as_deref(),
             is_one_node: measured.is_one_node,
         });
+        gated.used_fall_back |= found.as_ref().is_ok_and(|found| found.is_fall_back);
         for name in limits.enabled_gates() {
             let unit = if name == LAT_DIP { "us" } else { "GB/s" };
             let blank = Gate {

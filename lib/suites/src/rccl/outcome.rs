@@ -24,6 +24,8 @@ pub struct Outcome {
     /// The nodes are known by name, and may be blamed.
     pub has_named_nodes: bool,
     pub is_finished: bool,
+    /// Its limit is for another GPU or for two nodes, so missing it says nothing of a node with no peer.
+    pub has_borrowed_limit: bool,
     /// The gravest first.
     pub problems: Vec<Problem>,
     pub notes: Vec<String>,
@@ -87,7 +89,9 @@ impl Outcome {
             gates: gated.gates,
         };
         let (gpu, is_finished) = (transcript.gpu.clone(), transcript.finished);
+        let has_borrowed_limit = gated.used_fall_back || !gated.misfits.is_empty();
         let mut outcome = Outcome {
+            has_borrowed_limit,
             case: case.clone(),
             ranks,
             gpu,

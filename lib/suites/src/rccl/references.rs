@@ -52,6 +52,7 @@ pub struct Found<'a> {
     pub entry: &'a Entry,
     /// Its path, and whether it is only the fall-back.
     pub label: String,
+    pub is_fall_back: bool,
 }
 
 /// `thor`, `connectx` or `ainic` for any of their names. Another NIC keeps its own.
@@ -139,8 +140,9 @@ impl References {
         let Some((path, entry)) = paths.iter().find_map(|path| self.0.get_key_value(path)) else {
             return Err(Vec::from_iter(paths.iter().map(|path| format!("rccl.results.{path}"))).join(" or "));
         };
-        let remark = if path.contains('.') { "" } else { ", the generic two-node fall-back" };
-        Ok(Found { entry, label: format!("rccl.results.{path}{remark}") })
+        let is_fall_back = !path.contains('.');
+        let remark = if is_fall_back { ", the generic two-node fall-back" } else { "" };
+        Ok(Found { entry, label: format!("rccl.results.{path}{remark}"), is_fall_back })
     }
 }
 
