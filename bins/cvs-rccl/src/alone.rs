@@ -20,6 +20,8 @@ pub struct Flags {
 }
 
 pub enum Said<'a> {
+    /// The next piece goes on with the same line.
+    Piece(&'a str),
     Line(&'a str),
     Exited(i32),
 }
@@ -28,6 +30,7 @@ pub enum Said<'a> {
 pub fn parse(line: &str) -> Option<(&str, Said<'_>)> {
     let (node, rest) = line.split_once(MARK)?.1.split_once(' ')?;
     match rest.split_at_checked(1)? {
+        ("+", text) => Some((node, Said::Piece(text.strip_suffix('$')?))),
         ("|", text) => Some((node, Said::Line(text))),
         ("=", status) => Some((node, Said::Exited(status.parse().ok()?))),
         _ => None,
@@ -47,8 +50,13 @@ pub fn launcher_variables() -> Vec<String> {
 
 pub fn run(flags: &Flags) -> Result<u8> {
     let node = task::node_name();
-    let relay = |line: &str| {
-        say(&format!("{MARK}{node} |{}", &line[..line.floor_char_boundary(MOST_LINE_BYTES)]));
+    let relay = |mut line: &str| {
+        while line.len() > MOST_LINE_BYTES {
+            let piece;
+            (piece, line) = line.split_at(line.floor_char_boundary(MOST_LINE_BYTES));
+            say(&format!("{MARK}{node} +{piece}$"));
+        }
+        say(&format!("{MARK}{node} |{line}"));
         true
     };
     let command = CommandLine { unset: launcher_variables(), ..CommandLine::new(&flags.command) };

@@ -61,7 +61,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
     let snapshot_flags = snapshot_flags.into_iter().filter(|flag| flag.1).map(|flag| flag.0.into());
     let ignored = host.dmesg_ignore.iter().map(|text| format!("--dmesg-ignore={text}"));
     let observer = Observer::new(real.as_ref(), &run_dir, &step_id, snapshot_flags.chain(ignored).collect())?;
-    let supervisor = Supervisor::new(flags.timeout)?;
+    let supervisor = Supervisor::new(request.patience())?;
     let nodes = real.as_ref().map_or(request.nodes(), Allocation::all_nodes);
     let mut launch = Launch::now(SUITE, nodes, task::arguments());
     let step = StepDir::join(&run_dir, &step_id, &launch)?;
@@ -122,7 +122,13 @@ fn dry_run(flags: &Flags, config: &Config, site: &Site, real: Option<Allocation>
     result_files::plan(&settings, flags.regression)?;
     notes.iter().chain(&rccl::foresee(&settings)).for_each(|note| warn(note));
     say(&format!("{}\nCommands, each followed by a snapshot of every node:", outline(&settings)));
-    let commands = Commands { request: &request, site, layout: layout(&settings), ports: Vec::new() };
+    let commands = Commands {
+        request: &request,
+        site,
+        layout: layout(&settings),
+        ports: Vec::new(),
+        is_network_in_doubt: false,
+    };
     for case in &settings.cases {
         let name = if case.is_transport() { &settings.cases[1].test } else { &case.test };
         let program = site.program(name).unwrap_or(name.clone());
@@ -131,15 +137,12 @@ fn dry_run(flags: &Flags, config: &Config, site: &Site, real: Option<Allocation>
     }
     let launches = settings.cases.iter().filter(|case| !case.is_transport()).count();
     let options = &layout(&settings).options;
-    // Both placements, and all-reduce moves each byte twice.
-    let rounds = 4.0
-        * f64::from(options.warmups.saturating_add(options.iterations).saturating_add(options.checks))
-        * f64::from(options.cycles);
-    let seconds = launches as f64
-        * (20.0 + rounds * options.sizes().iter().map(|&size| size as f64).sum::<f64>() / 100e9);
+    let bytes: f64 = options.sizes().into_iter().map(|size| options.traffic(size)).sum();
+    let seconds = launches as f64 * (20.0 + f64::from(options.cycles) * bytes / 100e9);
+    let (time, patience) =
+        (counted((seconds / 60.0).ceil() as usize, "minute"), request.patience().as_secs());
     say(&format!(
-        "About {} at 100 GB/s and 20 s a start.",
-        counted((seconds / 60.0).ceil() as usize, "minute")
+        "About {time} at 100 GB/s and 20 s a start. A launch with no new row for {patience} s is stopped."
     ));
     Ok(0)
 }
@@ -169,7 +172,13 @@ impl Driver<'_> {
         outline(&settings).lines().for_each(remark);
         rccl::foresee(&settings).iter().for_each(|warning| warn(warning));
 
-        let commands = Commands { request: self.request, site: self.site, layout: layout(&settings), ports };
+        let commands = Commands {
+            request: self.request,
+            site: self.site,
+            layout: layout(&settings),
+            ports,
+            is_network_in_doubt: false,
+        };
         let mut series = Series::new(commands, &settings, self.supervisor, self.step);
         let mut attempts: Vec<Vec<Attempt>> = Vec::new();
         for (index, case) in settings.cases.iter().enumerate() {

@@ -55,9 +55,9 @@ pub struct Flags {
     #[arg(long, env = "CVS_MPIRUN_FLAGS", value_name = "FLAGS", allow_hyphen_values = true)]
     pub mpirun_flags: Option<String>,
 
-    /// How long a launch may go without a new row before it counts as hung
-    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
-    pub timeout: Duration,
+    /// How long a launch may go without a new row before it counts as hung [default: 300, or the largest row's time at 10 GB/s]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<Duration>,
 
     /// Read the kernel log through sudo -n where only root may
     #[arg(long)]

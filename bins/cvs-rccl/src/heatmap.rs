@@ -11,14 +11,16 @@ use cvs_model::size;
 use cvs_model::terminal::say;
 use cvs_model::text::{figure, printable};
 use cvs_suites::rccl::collectives::Collective;
-use cvs_suites::rccl::curves;
 use cvs_suites::rccl::plan::UNNAMED;
 use cvs_suites::rccl::saved::Saved;
+use cvs_suites::rccl::{curves, has_error};
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde_json::{Value, json};
 
 use crate::import;
+
+const COMPARED: [&str; 4] = ["above", "near", "below", "far"];
 
 const EXAMPLES: &str = "\
 Either file may be raw or aggregated results, a log, or series by size (bare, or under \"result\" beside \"metadata\").
@@ -104,8 +106,10 @@ impl Side {
             let is_wrong = rows.iter().any(|row| row.wrong > Some(0));
             doubts.extend(is_wrong.then(|| format!("{}: {} has wrong data.", path.display(), name.program)));
         }
-        let is_broken = file.runs.iter().any(|run| !run.transcript.finished);
-        doubts.extend(is_broken.then(|| format!("{}: a run did not come to its end.", path.display())));
+        let is_broken = file.runs.iter().any(|run| !run.transcript.finished || has_error(&run.transcript));
+        doubts.extend(
+            is_broken.then(|| format!("{}: a run failed, or did not come to its end.", path.display())),
+        );
         ensure!(
             !series.is_empty(),
             "{} holds no results of rccl-tests (in-place, or out-of-place for all-to-all); check that it is the right file",
@@ -118,7 +122,8 @@ impl Side {
     fn reference_of(&self, name: &Name) -> Option<&Name> {
         let plainer =
             (0..=name.rest.len()).rev().map(|parts| Name { rest: name.rest[..parts].into(), ..name.clone() });
-        plainer.into_iter().find_map(|name| self.series.get_key_value(&name)).map(|(name, _)| name)
+        let for_any_ranks = Name { ranks: None, rest: Vec::new(), ..name.clone() };
+        plainer.chain([for_any_ranks]).find_map(|name| self.series.get_key_value(&name)).map(|(name, _)| name)
     }
 }
 
@@ -210,7 +215,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
     };
     let tally = format!(
         "Cells: {} compared, {} of them under 95%; {} with no reference; {} not measured.",
-        count(&["above", "near", "below", "far"]),
+        count(&COMPARED),
         count(&["below", "far"]),
         count(&["unreferenced"]),
         count(&["unmeasured"])
@@ -252,6 +257,11 @@ pub fn run(flags: &Flags) -> Result<u8> {
         .and_then(|()| fs::write(&output, page))
         .with_context(|| format!("cannot write {}", output.display()))?;
     doubts.iter().for_each(|doubt| crate::warn(doubt));
+    if count(&COMPARED) == 0 {
+        crate::warn(
+            "the files have no collective, type, rank count and size in common, so nothing was compared",
+        );
+    }
     if flags.metadata && keys.is_empty() {
         crate::warn("neither file has \"metadata\", so there is no table of it");
     }

@@ -17,7 +17,7 @@ use cvs_suites::rccl::collectives::{Collective, program_name};
 use cvs_suites::rccl::log::Reader;
 use cvs_suites::rccl::plan::{Case, Settings, UNNAMED};
 use cvs_suites::rccl::saved::{self, Saved, SavedFile};
-use cvs_suites::rccl::{self, Config, SUITE};
+use cvs_suites::rccl::{Config, SUITE};
 
 use crate::recorder;
 
@@ -79,7 +79,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
     let run_dir = flags.run.run_dir();
     let file = flags.run.config_file(&run_dir)?;
     let config = crate::load_config(file.as_ref())?;
-    let mut notes = file.map(|file| file.warnings()).unwrap_or_default();
+    let notes = file.map(|file| file.warnings()).unwrap_or_default();
     let (mut cases, mut attempts, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
     for path in flags.files.iter().filter(|&path| seen.insert(path.canonicalize().unwrap_or(path.clone()))) {
         let mut runs = load(path, flags.collective.as_deref())?.runs;
@@ -100,7 +100,6 @@ pub fn run(flags: &Flags) -> Result<u8> {
                 ending: Ending::Imported,
                 transcript,
             };
-            notes.extend(other_ranks(&config, &case, &attempt));
             cases.push(case);
             attempts.push(attempt);
         }
@@ -114,20 +113,15 @@ pub fn run(flags: &Flags) -> Result<u8> {
         Vec::from_iter(BTreeSet::from_iter(attempts.iter().flat_map(|attempt| attempt.nodes.clone())));
     let step_id = task::fresh_step_id(SUITE);
     let step = StepDir::join(&run_dir, &step_id, &Launch::now(SUITE, nodes.clone(), task::arguments()))?;
-    let settings = Settings { cases, limits: config.limits, ..Settings::default() };
+    let settings =
+        Settings { cases, least_ranks: asked_ranks(&config), limits: config.limits, ..Settings::default() };
     let mut writer = recorder::begin(&step, &nodes, &settings, notes)?;
     attempts.into_iter().try_for_each(|attempt| writer.append(&Record::Collective(Box::new(attempt))))?;
     writer.finish()?;
     recorder::verdict(&run_dir, &step_id)
 }
 
-fn other_ranks(config: &Config, case: &Case, attempt: &Attempt) -> Option<String> {
-    let of_nodes = config.nodes.zip(config.local_ranks).map(|(nodes, local)| nodes.saturating_mul(local));
-    let meant = config.global_ranks.or(of_nodes)?.saturating_mul(config.options.gpus_per_process);
-    let ranks = rccl::ranks(case, attempt).filter(|&ranks| ranks != meant)?;
-    Some(format!(
-        "{} ran with {}, and the config is written for {meant}.",
-        attempt.log,
-        counted(ranks as usize, "rank")
-    ))
+fn asked_ranks(config: &Config) -> Option<u32> {
+    let of_nodes = config.local_ranks.map(|local| local.saturating_mul(config.nodes.unwrap_or(1)));
+    Some(config.global_ranks.or(of_nodes)?.saturating_mul(config.options.gpus_per_process))
 }

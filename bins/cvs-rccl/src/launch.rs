@@ -25,12 +25,16 @@ const PROBE_BYTES: u64 = 256 << 10;
 /// A thousand nodes' logs cannot all be open, so each is written in pieces of this size.
 const LOG_PIECE_BYTES: usize = 16 << 10;
 
+const CHOOSE_THE_NETWORK: [&str; 4] = ["NCCL_IB_HCA", "NCCL_IB_DISABLE", "NCCL_NET", "NCCL_NET_PLUGIN"];
+
 pub struct Commands<'a> {
     pub request: &'a Request<'a>,
     pub site: &'a Site,
     pub layout: &'a Layout,
     /// The back-end ports that all nodes have in common.
     pub ports: Vec<String>,
+    /// The transport test did not pass, so each launch must show its own network.
+    pub is_network_in_doubt: bool,
 }
 
 fn owned(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
@@ -58,8 +62,8 @@ fn tool_flags(options: &Options, data_type: &str) -> Vec<String> {
 impl Commands<'_> {
     fn rank(&self, case: &Case, program: &str) -> Result<CommandLine> {
         let (config, mut options) = (self.request.config, self.layout.options.clone());
-        // With less, a failure has no cause in the log.
-        let mut default = owned(&[("NCCL_DEBUG", "WARN")]);
+        // With a lower level a failure has no cause in the log, and some releases of RCCL do not start without the other.
+        let mut default = owned(&[("NCCL_DEBUG", "WARN"), ("HSA_NO_SCRATCH_RECLAIM", "1")]);
         if self.request.is_one_process() {
             default.extend(owned(&[("OMPI_MCA_ess_singleton_isolated", "1")]));
         } else if self.request.is_between_nodes() && !self.ports.is_empty() {
@@ -68,9 +72,17 @@ impl Commands<'_> {
         }
         let (mut variables, mut unset) = (config.variables.clone(), Vec::new());
         variables.extend(case.setting.clone());
-        if case.is_transport() {
+        let may_change_network =
+            case.setting.iter().any(|(name, _)| CHOOSE_THE_NETWORK.contains(&name.as_str()));
+        if case.is_transport()
+            || self.is_network_in_doubt
+            || (may_change_network && self.request.is_between_nodes())
+        {
             variables.extend(owned(&[("NCCL_DEBUG", "INFO"), ("NCCL_DEBUG_SUBSYS", "INIT,NET,ENV")]));
-            unset.extend(["NCCL_DEBUG_FILE", "NCCL_TESTS_MIN_BW"].map(String::from));
+            unset.push("NCCL_DEBUG_FILE".into());
+        }
+        if case.is_transport() {
+            unset.push("NCCL_TESTS_MIN_BW".into());
             options = Options {
                 start_bytes: PROBE_BYTES,
                 end_bytes: PROBE_BYTES,
@@ -150,6 +162,8 @@ pub struct Listener {
     nodes: Vec<String>,
     log: PathBuf,
     unwritten: String,
+    /// The start of a line that is relayed in pieces.
+    pieces: String,
     reader: Reader,
     status: Option<i32>,
 }
@@ -160,6 +174,7 @@ impl Listener {
             nodes: nodes.into(),
             log,
             unwritten: String::new(),
+            pieces: String::new(),
             reader: Reader::of_launch(),
             status: None,
         }
@@ -167,6 +182,7 @@ impl Listener {
 
     /// Whether the line was progress.
     fn take(&mut self, line: &str) -> bool {
+        let line = &(std::mem::take(&mut self.pieces) + line);
         self.unwritten.extend([line, "\n"]);
         let before = self.reader.progress();
         self.reader.read(line);
@@ -195,21 +211,24 @@ pub fn run(
     mut listeners: Vec<Listener>,
 ) -> Vec<Attempt> {
     let is_relayed = request.allocation.is_some() && !request.is_between_nodes();
-    let index_of = BTreeMap::from_iter(listeners.iter().map(|listener| listener.nodes[0].clone()).zip(0..));
+    let index_of: BTreeMap<_, usize> =
+        BTreeMap::from_iter(listeners.iter().map(|listener| listener.nodes[0].clone()).zip(0..));
     let mut errors = String::new();
-    let ended = supervisor.follow(command, request.flags.timeout, request.config.launch_limit, |line| {
+    let ended = supervisor.follow(command, request.patience(), request.config.launch_limit, |line| {
         if !is_relayed {
             return listeners[0].take(line);
         }
         match alone::parse(line).and_then(|(node, said)| Some((*index_of.get(node)?, said))) {
-            Some((index, Said::Line(line))) => Listener::take(&mut listeners[index], line),
-            Some((index, Said::Exited(status))) => {
-                Option::replace(&mut listeners[index].status, status).is_none()
+            Some((index, Said::Piece(piece))) => {
+                listeners[index].pieces += piece;
+                false
             }
+            Some((index, Said::Line(line))) => listeners[index].take(line),
+            Some((index, Said::Exited(status))) => listeners[index].status.replace(status).is_none(),
             None => {
-                errors.extend(
-                    [line, "\n"].into_iter().filter(|_| errors.len() < LOG_PIECE_BYTES).collect::<Vec<_>>(),
-                );
+                if errors.len() < LOG_PIECE_BYTES {
+                    errors.extend([line, "\n"]);
+                }
                 false
             }
         }

@@ -1,6 +1,7 @@
 //! From the flags, the config and what the nodes have, to the cases that will run and their shape.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use cvs_launch::launcher::Launcher;
@@ -42,6 +43,13 @@ impl Request<'_> {
             launchers.rotate_right(1);
         }
         launchers
+    }
+
+    /// How long a launch may go without a new row.
+    pub fn patience(&self) -> Duration {
+        let options = &self.config.options;
+        let of_a_slow_row = Duration::from_secs((options.traffic(options.end_bytes) / 10e9) as u64);
+        self.flags.timeout.unwrap_or(of_a_slow_row.max(Duration::from_secs(300)))
     }
 
     fn collects(&self) -> Vec<String> {
@@ -160,9 +168,11 @@ impl Request<'_> {
             false => self.nodes().into_iter().map(|node| vec![node]).collect(),
         };
         let hidden_gpus = if configured.is_some() { 0 } else { present.saturating_sub(gpus_per_node) };
+        let has_no_gres = self.allocation.is_some() && given.is_none();
         Ok(Settings {
+            least_ranks: None,
             cases: self.cases(notes),
-            layout: Some(Layout { groups, gpus_per_node, hidden_gpus, options }),
+            layout: Some(Layout { groups, gpus_per_node, hidden_gpus, has_no_gres, options }),
             collects: self.collects(),
             limits: self.config.limits.clone(),
             found_nic_model: shared(descriptions.iter().map(|node| &node.nic_model)).cloned().flatten(),

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cvs_model::collective::Attempt;
 use cvs_model::rundir::StepDir;
 use cvs_suites::rccl::plan::Settings;
@@ -39,6 +39,11 @@ impl Results {
             .and_then(|()| tempfile::tempfile_in(directory))
             .with_context(|| fix(base))?;
         for path in self.files.iter().map(|file| beside(base, file)) {
+            ensure!(
+                !path.exists() || path.is_file(),
+                "{} is not a plain file; correct rccl_result_file",
+                path.display()
+            );
             match fs::remove_file(&path) {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error).context(fix(&path)),
                 _ => {}

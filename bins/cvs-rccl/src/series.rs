@@ -12,6 +12,7 @@ use cvs_model::rundir::StepDir;
 use cvs_model::terminal::remark;
 use cvs_suites::rccl;
 use cvs_suites::rccl::plan::Settings;
+use cvs_suites::rccl::sweep::Setting;
 
 use crate::launch::{self, Commands, Listener, not_made};
 
@@ -25,8 +26,8 @@ pub struct Series<'a> {
     supervisor: &'a Supervisor,
     step: &'a StepDir,
     launcher: Launcher,
-    /// By each group's first node.
-    hangs: BTreeMap<String, u32>,
+    /// By each group's first node: its hangs in a row, and the swept values that all of them had.
+    hangs: BTreeMap<String, (u32, Setting)>,
     /// Why nothing more is launched.
     given_up: Option<String>,
 }
@@ -52,7 +53,7 @@ impl<'a> Series<'a> {
         let (program, answering) = (self.program(case), BTreeSet::from_iter(answering));
         let (mut attempts, mut groups) = (Vec::new(), Vec::new());
         for group in &self.commands.layout.groups {
-            match self.obstacle(group, &answering).or(program.clone().err()) {
+            match self.obstacle(case, group, &answering).or(program.clone().err()) {
                 Some(ending) => attempts.push(not_made(case, group, ending)),
                 None => groups.push(group.clone()),
             }
@@ -66,8 +67,12 @@ impl<'a> Series<'a> {
         }
         attempts.iter().try_for_each(&mut save)?;
         for attempt in attempts.iter().filter(|attempt| !attempt.command.is_empty()) {
-            let hangs = self.hangs.entry(attempt.nodes[0].clone()).or_default();
-            *hangs = if matches!(attempt.ending, Ending::Stopped(_)) { *hangs + 1 } else { 0 };
+            let setting = &self.settings.cases[case].setting;
+            let (hangs, mut suspects) = self.hangs.remove(&attempt.nodes[0]).unwrap_or((0, setting.clone()));
+            if matches!(attempt.ending, Ending::Stopped(_)) {
+                suspects.retain(|value| setting.contains(value));
+                self.hangs.insert(attempt.nodes[0].clone(), (hangs + 1, suspects));
+            }
         }
         for retest in 1..=MOST_RETESTS {
             let slow = rccl::stragglers(self.settings, &attempts);
@@ -104,16 +109,20 @@ impl<'a> Series<'a> {
         }
     }
 
-    fn obstacle(&self, group: &[String], answering: &BTreeSet<&String>) -> Option<Ending> {
+    fn obstacle(&self, case: usize, group: &[String], answering: &BTreeSet<&String>) -> Option<Ending> {
+        let will_hang = |(hangs, suspects): &(u32, Setting)| {
+            *hangs >= MOST_HANGS_IN_A_ROW
+                && suspects.iter().all(|value| self.settings.cases[case].setting.contains(value))
+        };
         let silent = hostlist::fold(group.iter().filter(|node| !answering.contains(node)));
         Some(match self.commands.layout.gpus_per_node as usize * group.len() {
             _ if self.supervisor.is_interrupted() => Ending::NotRun(INTERRUPTED.into()),
             _ if !silent.is_empty() => Ending::NotRun(format!("{silent} did not answer")),
             0 => Ending::NotApplicable("there is no GPU; in a job, ask for them with --gres".into()),
             1 => Ending::NotApplicable("a collective needs two GPUs, and there is one".into()),
-            _ if self.hangs.get(&group[0]) >= Some(&MOST_HANGS_IN_A_ROW) => {
-                Ending::NotRun(format!("{MOST_HANGS_IN_A_ROW} tests in a row had not come to their end"))
-            }
+            _ if self.hangs.get(&group[0]).is_some_and(will_hang) => Ending::NotRun(format!(
+                "{MOST_HANGS_IN_A_ROW} tests in a row that were like it had not come to their end"
+            )),
             _ => Ending::NotRun(self.given_up.clone()?),
         })
     }
@@ -128,6 +137,7 @@ impl<'a> Series<'a> {
             if transcript.worlds == 1 || self.supervisor.is_interrupted() {
                 let is_sound = rccl::verdict_of(self.settings, &attempts)
                     .is_some_and(|(status, _)| status < Status::Unknown);
+                self.commands.is_network_in_doubt = !is_sound;
                 // A swept setting may be just what repairs it.
                 let is_swept = self.settings.cases.iter().any(|case| !case.setting.is_empty());
                 self.given_up = (!is_sound && !is_swept)

@@ -42,6 +42,8 @@ pub struct Transcript {
     /// The highest rank that was listed, plus one.
     pub ranks: Option<u32>,
     pub gpus_per_process: Option<u32>,
+    /// The ranks form several groups, each with a collective of its own.
+    pub is_split: bool,
     /// Each listed host, with its number of listed ranks.
     pub hosts: BTreeMap<String, u32>,
     pub gpu: Option<String>,

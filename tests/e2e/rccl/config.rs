@@ -264,6 +264,8 @@ fn a_bad_config_names_the_place_and_the_fix_and_runs_nothing() {
         (json!({"rccl_tests_dir": "absent"}), "cvs-rccl install"),
         (json!({"mpi_dir": "absent"}), "has no mpirun"),
         (json!({"rccl_result_file": "/proc/r.json"}), "set rccl_result_file"),
+        (json!({"rccl_result_file": "rccl-tests"}), "is not a plain file"),
+        (json!({"no_of_cycles": 20000}), "lower no_of_cycles"),
         (json!({"report_ecc_blocks": ["HBM"]}), "XGMI_WAFL"),
     ] {
         run_here(&scratch, keys, "", "").exits(2).says(words);
@@ -332,4 +334,19 @@ fn the_shipped_scripts_work_and_thor2s_repairs_the_registration_of_gpu_memory() 
     scratch.sh("mkdir -p anp/lib; cc -shared -o anp/lib/librccl-anp.so -x c /dev/null").exits(0);
     run_here(&scratch, script("ainic"), &format!("{noted} ANP_HOME_DIR=$PWD/anp"), "").exits(0);
     assert_eq!(scratch.read("seen"), "all_reduce_perf 0 librccl-anp.so\n");
+}
+
+#[test]
+fn a_long_row_gets_more_time_and_a_swept_network_is_watched() {
+    let scratch = Scratch::new();
+    let plan = |keys: Value| {
+        configure(&scratch, json!({}), keys);
+        scratch.sh("cvs-rccl --config c.json --regression --dry-run").exits(0)
+    };
+    assert_eq!(plan(json!({})).says("no new row for 300 s").stdout.matches("NCCL_DEBUG=INFO").count(), 1);
+    plan(json!({"no_of_iterations": 489})).says("no new row for 3435 s");
+    assert_eq!(
+        plan(json!({"regression": {"NCCL_IB_HCA": ["a", "b"]}})).stdout.matches("NCCL_DEBUG=INFO").count(),
+        3
+    );
 }

@@ -142,3 +142,46 @@ fn p8_p22_new_errors_fail_a_check_of_the_node_and_not_the_collective() {
         ["pass"; 3]
     );
 }
+
+#[test]
+fn a_setting_that_hangs_or_crashes_neither_ends_the_sweep_nor_blames_the_node() {
+    let scratch = with_tests(Scratch::new());
+    let sweep =
+        json!({"regression": {"NCCL_ALGO": ["Ring", "Tree"], "NCCL_PROTO": ["Simple", "LL", "LL128"]}});
+    run_here(&scratch, sweep.clone(), "STAND_IN_FAULT=crash STAND_IN_ALGO=Ring", "--regression").exits(1);
+    assert_eq!(scratch.sh("cvs-report run --exclude").stdout, "");
+    let script =
+        "STAND_IN_FAULT=hang STAND_IN_ALGO=Ring cvs-rccl --config c.json --out hang --regression --timeout 3";
+    scratch.sh_alone(script).exits(3).says("export NCCL_ALGO=Tree");
+    assert_eq!(scratch.sh("ls hang/steps/*/raw/*.log | wc -l").stdout, "5\n");
+}
+
+#[test]
+fn split_groups_fail_and_a_rank_list_that_the_tool_cut_short_does_not() {
+    let scratch = with_tests(Scratch::new());
+    let filtered = |filter: &str, ranks: u32| {
+        scratch.write("body", format!("#!/bin/bash\nrccl-tests/build/all_reduce_perf \"$@\" | {filter}\n"));
+        scratch.sh("mkdir -p own; install body own/all_reduce_perf").exits(0);
+        run_here(&scratch, json!({"no_of_local_ranks": ranks}), "", "--tests-dir own")
+    };
+    filtered("sed '/Rank  [4-7]/s/Group  0/Group  1/'", 8).exits(1).says("Unset NCCL_TESTS_SPLIT");
+    filtered("grep -Ev 'Rank (2[3-9]|[3-6][0-9])'", 64).exits(0);
+}
+
+#[test]
+fn the_result_file_of_a_failed_or_unfinished_run_does_not_import_as_a_pass() {
+    let scratch = with_tests(Scratch::new());
+    for (fault, code) in [("no-mpi", 1), ("crash", 1), ("short", 3)] {
+        run_here(
+            &scratch,
+            json!({"rccl_result_file": "r.json", "no_of_local_ranks": 2}),
+            &format!("STAND_IN_FAULT={fault}"),
+            "--launcher mpirun",
+        )
+        .exits(code);
+        scratch.sh(&format!("cvs-rccl import r.json --out {fault}")).exits(code);
+        scratch
+            .sh("cvs generate heatmap -a r.json -r r.json")
+            .says("a run failed, or did not come to its end");
+    }
+}

@@ -61,6 +61,11 @@ fn p30_any_error_is_a_status_of_2() {
         .sh("cvs generate heatmap -a good.json -r good.json -o good.json")
         .exits(2)
         .says("would overwrite");
+    for (name, words) in [("all_reduce_perf", "1 compared"), ("gather_perf-float-8", "nothing was compared")]
+    {
+        scratch.write("other.json", json!({name: series(&[("8", 1.0)])}).to_string());
+        scratch.sh("cvs generate heatmap -a good.json -r other.json -o page.html").says(words);
+    }
     scratch.sh("ls rccl_heatmap_*").exits(2);
     scratch
         .sh("cvs generate heatmap -a good.json -r good.json --no-data-table; cat rccl_heatmap_*.html")

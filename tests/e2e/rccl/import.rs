@@ -314,3 +314,43 @@ fn a_debug_log_of_a_gigabyte_needs_under_100_mb() {
     scratch.sh(&script).exits(0).says("350.50 GB/s at 8 GiB");
     assert_eq!(entries(&scratch.report("run"), "unknown"), [""; 0]);
 }
+
+#[test]
+fn an_error_between_two_runs_is_held_against_neither() {
+    let scratch = Scratch::new();
+    let alone = |host| Log::new("all_reduce_perf", &[host]).speeds(&[(8 * GIB, 315.0)]).text();
+    let error = "n2: Test HIP failure common.cu:9 'no ROCm-capable device is detected'\n";
+    import(&scratch, &[&alone("n1"), error, &alone("n3")].concat(), Value::Null)
+        .exits(1)
+        .says("the first error on n2");
+    assert_eq!(node_statuses(&scratch.report("run"))[..2], ["pass", "pass"]);
+    import(&scratch, &[error, &alone("n3")].concat(), Value::Null).exits(1);
+    assert_eq!(scratch.sh("cvs-report run --exclude").stdout, "");
+}
+
+#[test]
+fn a_cancellation_explains_only_what_comes_after_it() {
+    let scratch = Scratch::new();
+    let cancelled = "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-02T10:00:00 ***\n";
+    let exited = "srun: error: n2: task 9: Exited with exit code 1\n";
+    for start in [healthy().head(), healthy().text()] {
+        import(&scratch, &[&start, exited, cancelled].concat(), Value::Null)
+            .exits(1)
+            .says("the first error on n2");
+        import(&scratch, &[&start, cancelled, exited].concat(), Value::Null)
+            .exits(3)
+            .says("Slurm cancelled the job");
+    }
+}
+
+#[test]
+fn fewer_ranks_than_the_config_asks_for_are_incomplete_and_tcp_beside_a_scale_up_fabric_is_a_warning() {
+    let (scratch, text) = (Scratch::new(), healthy().text());
+    import(&scratch, &text, json!({"no_of_nodes": 2, "no_of_local_ranks": 8})).exits(0);
+    import(&scratch, &text, json!({"no_of_nodes": 4, "no_of_local_ranks": 8}))
+        .exits(3)
+        .says("16 ranks, and the config asks for 32");
+    let on_tcp = format!("n1:77:77 [0] NCCL INFO Using network Socket\n{text}");
+    import(&scratch, &on_tcp, json!({"fabric": "scale_out"})).exits(1);
+    import(&scratch, &on_tcp, json!({"fabric": "scale_up"})).exits(0).says("RCCL's network is TCP");
+}

@@ -323,3 +323,12 @@ fn a_limit_for_another_gpu_or_for_two_nodes_blames_a_lone_node_only_if_a_peer_me
     import(&scratch, &alone("n1", 290.0), shipped(&scratch, "mi300x_rccl_single_node_config")).exits(1);
     assert_eq!(places(&scratch.report("run"), "findings"), ["node n1"]);
 }
+
+#[test]
+fn a_limit_that_all_sound_nodes_miss_blames_none_of_them_though_another_hung() {
+    let scratch = Scratch::new();
+    let log = |host| Log::new("all_reduce_perf", &[host]).speeds(&[(8 * GIB, 316.0)]);
+    let text = [log("n1").text(), log("n2").text(), log("n3").head()].concat();
+    import(&scratch, &text, shipped(&scratch, "mi350x_rccl_single_node_config")).exits(1);
+    assert_eq!(places(&scratch.report("run"), "findings"), ["cluster n1,n2"]);
+}

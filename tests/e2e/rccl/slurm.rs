@@ -112,6 +112,7 @@ fn a_fault_of_one_node_in_a_run_across_nodes_is_never_a_pass() {
         "{JOB}; export STAND_IN_NODE=node02
          run() {{ job -N2 share/rccl_multinode.sbatch --config c.json --timeout 8 --out \"$@\"; }}
          STAND_IN_FAULT=tcp run tcp
+         STAND_IN_FAULT=tcp run swept-tcp -- --regression --test gather_perf
          export STAND_IN_PROGRAM=gather_perf
          for fault in hang crash corrupt; do STAND_IN_FAULT=$fault run $fault; done
          STAND_IN_FAULT=crash run mpirun-crash --launcher mpirun
@@ -141,6 +142,9 @@ fn a_fault_of_one_node_in_a_run_across_nodes_is_never_a_pass() {
             if run == "tcp" { "node02\n" } else { "" }
         );
     }
+    let swept = scratch.report("swept-tcp");
+    assert!(swept["sweeps"].as_array().unwrap().iter().all(|sweep| sweep["status"] == "fail"), "{swept}");
+    assert_eq!(swept["rankings"][0]["exports"], json!([]));
     assert_eq!(scratch.read("left"), "");
 }
 
@@ -151,7 +155,8 @@ fn alone_each_node_answers_for_itself_and_a_slow_one_is_retested() {
     let script = format!(
         "{JOB}; for fault in slow slow-once corrupt crash hang; do
             STAND_IN_NODE=node03 STAND_IN_FAULT=$fault job -N4 share/rccl_singlenode.sbatch --config c.json --timeout 5 --out $fault
-         done"
+         done
+         STAND_IN_FAULT=slow job -w node03 share/rccl_singlenode.sbatch --config c.json --out slow"
     );
     lab::run(&scratch, "--nodes 4", &script).says("Retesting node03");
     for (run, status) in
@@ -284,4 +289,16 @@ fn when_a_node_dies_the_others_go_on_alone() {
     );
     lab::run(&scratch, "--nodes 3", &script).exits(3).says("gather_perf float on node03");
     assert_eq!(node_statuses(&scratch.report("run")), ["pass", "unknown", "pass"]);
+}
+
+#[test]
+fn a_job_with_no_gpus_blames_no_node() {
+    let Some(scratch) = cluster() else { return };
+    small(&scratch, json!({}));
+    let error = "echo \"$(hostname): Test HIP failure common.cu:9 'no ROCm-capable device is detected'\"";
+    // A long line is relayed whole.
+    scratch.write("all_reduce_perf", format!("#!/bin/bash\nprintf '%2000s\\n' end; {error}; exit 2"));
+    let script = "chmod a+x all_reduce_perf; $AS_USER salloc -N1 cvs run rccl --config c.json --out run -- --tests-dir .";
+    lab::run(&scratch, "--nodes 1", script).exits(3).says("the job was given no GPU").says("--gres");
+    scratch.sh("cat run/steps/*/raw/*.log").says(&format!("\n{:>2000}\n", "end"));
 }

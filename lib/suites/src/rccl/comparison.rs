@@ -46,7 +46,8 @@ pub fn stragglers(outcomes: &[Outcome], status: Status) -> Vec<(usize, Problem)>
                 size::format(size)
             );
             let advice = "Run cvs run hostcheck on it: look at its XGMI and PCIe links, and for other users of its GPUs.";
-            stragglers.push((index, Problem::new(SLOW, status, Blame::Unclear, summary, advice)));
+            let problem = Problem::new(SLOW, status, Blame::Unclear, summary, advice);
+            stragglers.push((index, Problem { bar: Some(median * LEAST_OF_MEDIAN), ..problem }));
         }
     }
     stragglers

@@ -78,6 +78,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The most bytes that one row puts on a link: both placements, and all-reduce moves each byte twice.
+    pub fn traffic(&self, size: u64) -> f64 {
+        4.0 * size as f64 * [self.warmups, self.iterations, self.checks].map(f64::from).iter().sum::<f64>()
+    }
+
     pub fn sizes(&self) -> Vec<u64> {
         let next = |size: &u64| size.checked_mul(self.factor.into()).filter(|next| next > size);
         std::iter::successors(Some(self.start_bytes), next)
@@ -209,11 +214,12 @@ impl Config {
                 file.name()
             );
         }
+        let is_a_path = |path: &String| !path.eq_ignore_ascii_case("none") && path != "/dev/null";
         let config = Config {
-            env_script: script.filter(|path| !path.eq_ignore_ascii_case("none") && path != "/dev/null"),
+            env_script: script.filter(is_a_path),
             tests_dir: keys.text("rccl_tests_dir")?.or(checkout),
             mpi_dir: keys.text("mpi_dir")?,
-            result_file: keys.text("rccl_result_file")?,
+            result_file: keys.text("rccl_result_file")?.filter(is_a_path),
             nodes: keys.get("no_of_nodes", value::at_least_one)?,
             local_ranks: per_node.0.or(per_node.1),
             global_ranks: keys.get("no_of_global_ranks", value::at_least_one)?,
@@ -283,6 +289,12 @@ fn options(keys: &mut Keys, file: &ConfigFile) -> Result<Options> {
     ensure!(
         !options.sizes().is_empty(),
         "{}: start_msg_size ({start}) is above end_msg_size ({end}); swap them",
+        file.name()
+    );
+    let (rows, most) = (options.sizes().len() * options.cycles as usize, super::log::MOST_MEASUREMENTS / 2);
+    ensure!(
+        rows <= most,
+        "{}: a launch would have {rows} rows, over the limit of {most}; lower no_of_cycles",
         file.name()
     );
     Ok(options)

@@ -9,7 +9,7 @@ use cvs_model::text::counted;
 
 use super::SUITE;
 use super::outcome::{Outcome, SLOW};
-use super::signatures::Blame;
+use super::signatures::{Blame, WRONG_DATA};
 use super::soundness::Problem;
 
 /// A problem, held against the nodes that may have caused it.
@@ -33,7 +33,7 @@ pub fn of(outcomes: &[&Outcome], node_of: &BTreeMap<String, String>) -> Verdicts
     for outcome in outcomes {
         charges.extend(outcome.problems.iter().map(|problem| charge(outcome, problem, node_of)));
     }
-    widen_to_the_cluster(&mut charges, outcomes);
+    weigh_against_peers(&mut charges, outcomes);
     let entries = |status| merge(charges.iter().filter(|charge| charge.problem.status == status));
     Verdicts {
         checks: checks(outcomes, &charges),
@@ -58,6 +58,10 @@ fn charge<'a>(outcome: &'a Outcome, problem: &'a Problem, node_of: &BTreeMap<Str
         Blame::Setup => (Kind::Ambiguous, all.clone()),
         // A fragment of a log does not show who else took part.
         _ if !outcome.has_named_nodes => (Kind::Ambiguous, all.clone()),
+        // A saved log may hold the error of a run on another host.
+        _ if outcome.case.origin.is_some() && !reported.is_empty() && reporters.is_empty() => {
+            (Kind::Ambiguous, all.clone())
+        }
         _ if all.len() == 1 => (Kind::Node, all.clone()),
         Blame::Reporter if reporters.len() == all.len() => (Kind::Cluster, reporters),
         Blame::Reporter if !reporters.is_empty() => (Kind::Node, reporters),
@@ -66,16 +70,17 @@ fn charge<'a>(outcome: &'a Outcome, problem: &'a Problem, node_of: &BTreeMap<Str
     Charge { outcome, problem, kind, nodes }
 }
 
-/// Where every node that ran a case alone has the same problem with it, the problem is not theirs.
-fn widen_to_the_cluster(charges: &mut [Charge], outcomes: &[&Outcome]) {
+/// A node that ran alone is cleared by what it shares with its peers, or by what speaks against the set-up.
+fn weigh_against_peers(charges: &mut [Charge], outcomes: &[&Outcome]) {
     let is_alone = |outcome: &Outcome| outcome.has_named_nodes && outcome.sweep.nodes.len() == 1;
     let case_of = |outcome: &Outcome| {
         (outcome.case.test.clone(), outcome.case.data_type.clone(), outcome.case.setting.clone())
     };
-    let (mut ran, mut troubled) =
+    // A node that hung, crashed or never ran is no witness.
+    let (mut sound, mut troubled) =
         (BTreeMap::<_, BTreeSet<String>>::new(), BTreeMap::<_, BTreeSet<String>>::new());
-    for outcome in outcomes.iter().filter(|outcome| is_alone(outcome)) {
-        ran.entry(case_of(outcome)).or_default().insert(outcome.sweep.nodes[0].clone());
+    for outcome in outcomes.iter().filter(|outcome| is_alone(outcome) && outcome.peak().is_some()) {
+        sound.entry(case_of(outcome)).or_default().insert(outcome.sweep.nodes[0].clone());
     }
     for charge in charges.iter().filter(|charge| is_alone(charge.outcome)) {
         troubled
@@ -84,12 +89,19 @@ fn widen_to_the_cluster(charges: &mut [Charge], outcomes: &[&Outcome]) {
             .insert(charge.nodes[0].clone());
     }
     for charge in charges.iter_mut().filter(|charge| is_alone(charge.outcome)) {
-        let nodes = &troubled[&(case_of(charge.outcome), charge.problem.cause)];
-        if nodes.len() > 1 && nodes.len() == ran[&case_of(charge.outcome)].len() {
+        let (case, cause) = (case_of(charge.outcome), charge.problem.cause);
+        let nodes = &troubled[&(case.clone(), cause)];
+        if sound.get(&case).is_some_and(|sound| !sound.is_subset(nodes)) {
+            continue;
+        }
+        let passes_otherwise = |other: &&Outcome| {
+            let is_other_setting = other.case.test == case.0 && other.case.setting != case.2;
+            is_other_setting && other.sweep.nodes == charge.nodes && other.sweep.status < Status::Unknown
+        };
+        if nodes.len() > 1 {
             (charge.kind, charge.nodes) = (Kind::Cluster, nodes.iter().cloned().collect());
-        } else if ran[&case_of(charge.outcome)].len() == 1
-            && charge.problem.cause == SLOW
-            && charge.outcome.has_borrowed_limit
+        } else if (cause == SLOW && charge.outcome.has_borrowed_limit)
+            || (cause != WRONG_DATA && !case.2.is_empty() && outcomes.iter().any(passes_otherwise))
         {
             charge.kind = Kind::Ambiguous;
         }

@@ -24,7 +24,7 @@ use cvs_judge::check::Status;
 use cvs_model::rundir::Step;
 
 pub use config::Config;
-pub use soundness::ranks;
+pub use soundness::has_error;
 pub use step::{foresee, stragglers, verdict_of};
 
 use crate::hostcheck::snapshot::{self, Watched};
@@ -94,7 +94,10 @@ fn supersede(earlier: &mut Judged, later: &mut Judged) {
         let was_not_run = old.sweep.points.is_empty() && fault.is_none();
         let is_repeated = new.is_finished && (was_not_run || is_same_shape);
         let stands = |problem: &Problem| {
-            problem.cause == WRONG_DATA || (problem.cause == outcome::SLOW && !is_same_limits)
+            let is_still_slow = problem.bar.is_some_and(|bar| new.peak().is_none_or(|peak| peak.1 < bar));
+            problem.cause == WRONG_DATA
+                || is_still_slow
+                || (problem.cause == outcome::SLOW && !is_same_limits)
         };
         if !is_repeated || old.problems.iter().any(stands) {
             return true;

@@ -36,7 +36,7 @@ impl Outcome {
     pub fn of(settings: &Settings, limits: &Limits, case: &Case, attempt: &Attempt) -> Outcome {
         let (transcript, layout) = (&attempt.transcript, settings.layout.as_ref());
         let has_named_nodes = layout.is_some() || !transcript.hosts.is_empty();
-        let mut problems = Launched { case, attempt, layout }.problems();
+        let mut problems = Launched { case, attempt, settings }.problems();
         let is_sound = problems.iter().all(|problem| problem.status < Status::Unknown);
         let rows: &[Measurement] = if case.is_transport() { &[] } else { &transcript.measurements };
         let curves = curves::of(rows, case.is_judged_in_place());

@@ -19,6 +19,8 @@ pub struct Settings {
     pub cases: Vec<Case>,
     /// `None` for an import, which asks for nothing.
     pub layout: Option<Layout>,
+    /// For an import: those that the config asks for.
+    pub least_ranks: Option<u32>,
     /// `hostinfo` and `networkinfo`, if they were asked for.
     pub collects: Vec<String>,
     pub limits: Limits,
@@ -34,6 +36,8 @@ pub struct Layout {
     pub gpus_per_node: u32,
     /// Those that the nodes have and the job was not given.
     pub hidden_gpus: u32,
+    /// Slurm gave the job no GPU, and so may be hiding them.
+    pub has_no_gres: bool,
     pub options: Options,
 }
 

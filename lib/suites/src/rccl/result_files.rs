@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
+use cvs_judge::check::Status;
 use cvs_model::collective::{Attempt, Measurement};
 use cvs_model::record::rounded;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -11,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::curves::{self, Figure};
 use super::plan::{Case, Layout, Settings};
+use super::soundness::{self, Launched, Problem};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -86,7 +88,15 @@ impl ResultFile {
         let layout = settings.layout.as_ref()?;
         let own = self.cases.iter().filter_map(|&case| attempts.get(case)).flatten();
         let own = own.filter(|attempt| self.group.as_ref().is_none_or(|group| *group == attempt.nodes));
-        let runs = own.map(|attempt| Run { case: &settings.cases[attempt.case], attempt, layout });
+        let runs = own.map(|attempt| {
+            let case = &settings.cases[attempt.case];
+            Run {
+                case,
+                attempt,
+                layout,
+                problem: Launched { case, attempt, settings }.problems().into_iter().next(),
+            }
+        });
         let rows = Vec::from_iter(runs.flat_map(|run| match self.shape {
             Shape::Raw => run.raw(),
             Shape::Aggregated => run.aggregated(),
@@ -103,6 +113,8 @@ struct Run<'a> {
     case: &'a Case,
     attempt: &'a Attempt,
     layout: &'a Layout,
+    /// The gravest.
+    problem: Option<Problem>,
 }
 
 impl Run<'_> {
@@ -116,7 +128,7 @@ impl Run<'_> {
         let hosts = self.attempt.transcript.hosts.len();
         Some(self.shape(
             if hosts > 0 { hosts } else { self.attempt.nodes.len() },
-            super::ranks(self.case, self.attempt)?,
+            soundness::ranks(self.case, self.attempt)?,
         ))
     }
 
@@ -127,8 +139,12 @@ impl Run<'_> {
         let settings = (!self.case.setting.is_empty())
             .then(|| json!({"settings": BTreeMap::from_iter(self.case.setting.clone())}));
         let node = (self.attempt.nodes.len() == 1).then(|| json!({"node": self.attempt.nodes[0]}));
-        let unfinished = (!self.attempt.transcript.finished).then(|| json!({"unfinished": true}));
-        for more in [Some(figures), self.reported(), settings, node, unfinished].into_iter().flatten() {
+        let problem = self.problem.as_ref().and_then(|problem| match problem.status {
+            Status::Fail => Some(json!({"failure": problem.summary})),
+            Status::Unknown => Some(json!({"unfinished": true})),
+            _ => None,
+        });
+        for more in [Some(figures), self.reported(), settings, node, problem].into_iter().flatten() {
             if let (Some(row), Value::Object(more)) = (row.as_object_mut(), more) {
                 row.extend(more);
             }

@@ -9,7 +9,7 @@ use cvs_model::text::shortened;
 use serde_json::{Map, Value};
 
 use super::collectives::{Collective, program_name};
-use super::signatures::{BAD_NUMBER, WRONG_DATA};
+use super::signatures::{BAD_NUMBER, RECORDED_FAILURE, WRONG_DATA};
 use super::sweep::Setting;
 
 type Object = Map<String, Value>;
@@ -176,6 +176,8 @@ fn from_rows(rows: &[Value], is_whole: bool) -> Result<Vec<Saved>> {
             number(row, &["inplace"]).with_context(|| format!("row {place} has no inPlace"))? > 0.0;
         let transcript = &mut runs[index].transcript;
         transcript.finished &= field(row, "unfinished").is_none();
+        let failure = field(row, "failure").filter(|_| transcript.messages.is_empty());
+        transcript.messages.extend(failure.map(|failure| message(RECORDED_FAILURE, text_of(failure))));
         add(transcript, row, row, in_place).with_context(|| format!("row {place}"))?;
     }
     Ok(runs)

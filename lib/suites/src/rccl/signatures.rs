@@ -46,6 +46,9 @@ pub struct Signature {
 
 pub const WRONG_DATA: &str = "wrong-data";
 pub const BAD_NUMBER: &str = "bad-number";
+pub const NO_GPU: &str = "no-gpu";
+/// What one of our result files says of the launch that it comes from.
+pub const RECORDED_FAILURE: &str = "recorded-failure";
 pub const NO_RDMA: &str = "no-rdma-device";
 pub const TCP_CHOSEN: &str = "tcp-chosen";
 pub const OTHER_WARNING: &str = "warning";
@@ -113,6 +116,7 @@ pub static SIGNATURES: &[Signature] = {
         sign(WRONG_DATA, Cause, Unclear, &["out of bounds values*failed"],
             "a layer under the collective corrupts data",
             "Do not retry it into a pass. Run each node alone, then pairs; suspect self-built libraries too."),
+        sign(RECORDED_FAILURE, Cause, Setup, &[], "that is what its result file records", "Read the report of that run."),
         sign(BAD_NUMBER, Cause, Unclear, &[], "the table holds a figure that cannot be true", "Rebuild rccl-tests against the installed RCCL."),
         sign("below-min-bw", Cause, Unclear, &["avg bus bandwidth*failed"], "the average is below NCCL_TESTS_MIN_BW", ""),
         sign("iommu", Hint, Reporter, &["missing \"iommu=pt\""],
@@ -134,7 +138,7 @@ pub static SIGNATURES: &[Signature] = {
         sign("too-few-gpus", Cause, Unclear, &["invalid device ordinal", "duplicate gpu detected", "number of requested gpus*is greater than", "invalid number of gpus:"],
             "a node shows fewer GPUs than it has ranks",
             "Leave all GPUs visible to every task (--gpu-bind=none), and check that the node has them all."),
-        sign("no-gpu", Cause, Unclear, &["no cuda-capable device", "no rocm-capable device", "driver version is insufficient"],
+        sign(NO_GPU, Cause, Unclear, &["no cuda-capable device", "no rocm-capable device", "driver version is insufficient"],
             "the rank can use no GPU", "Ask for the GPUs with --gres, and check the node's GPU driver."),
         sign("too-few-slots", Cause, Setup, &["there are not enough slots available"],
             "mpirun has fewer slots than ranks", "Give each host its slots (host:8), or the job --ntasks-per-node=8."),

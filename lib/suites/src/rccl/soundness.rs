@@ -8,8 +8,9 @@ use cvs_model::collective::{Attempt, Ending, Message, Transcript};
 use cvs_model::text::counted;
 use cvs_model::{hostlist, size};
 
-use super::plan::{Case, Layout};
-use super::signatures::{self, Blame, NO_RDMA, OTHER_WARNING, Role, TCP_CHOSEN, WRONG_DATA};
+use super::plan::{Case, Layout, Settings};
+use super::references::SCALE_UP;
+use super::signatures::{self, Blame, NO_GPU, NO_RDMA, OTHER_WARNING, Role, TCP_CHOSEN, WRONG_DATA};
 
 pub const UNFINISHED: &str = "unfinished";
 pub const REDUCED: &str = "reduced";
@@ -26,6 +27,8 @@ pub struct Problem {
     pub hosts: Vec<String>,
     pub summary: String,
     pub advice: String,
+    /// For a node that is slower than its peers: what it must reach, even if it is later run without them.
+    pub bar: Option<f64>,
 }
 
 impl Problem {
@@ -36,15 +39,22 @@ impl Problem {
         summary: impl Into<String>,
         advice: &str,
     ) -> Problem {
-        Problem { cause, status, blame, hosts: Vec::new(), summary: summary.into(), advice: advice.into() }
+        Problem {
+            cause,
+            status,
+            blame,
+            hosts: Vec::new(),
+            summary: summary.into(),
+            advice: advice.into(),
+            bar: None,
+        }
     }
 }
 
 pub struct Launched<'a> {
     pub case: &'a Case,
     pub attempt: &'a Attempt,
-    /// `None` for an import.
-    pub layout: Option<&'a Layout>,
+    pub settings: &'a Settings,
 }
 
 /// The ranks that took part. A saved log may have lost some of its rank lines.
@@ -54,13 +64,17 @@ pub fn ranks(case: &Case, attempt: &Attempt) -> Option<u32> {
     if attempt.ending == Ending::Imported { implied.max(*listed) } else { listed.or(implied) }
 }
 
+pub fn has_error(transcript: &Transcript) -> bool {
+    transcript.messages.iter().any(|message| signatures::named(&message.kind).role <= Role::Symptom)
+}
+
 impl Launched<'_> {
     /// The gravest first.
     pub fn problems(&self) -> Vec<Problem> {
         let mut problems = Vec::from_iter(
             [self.wrong_data(), self.first_error(), self.too_few_ranks(), self.tcp()].into_iter().flatten(),
         );
-        if !problems.iter().any(|problem| problem.status == Status::Fail) {
+        if !problems.iter().any(|problem| problem.status == Status::Fail || problem.cause == NO_GPU) {
             problems.extend(self.ending().or_else(|| self.missing_rows()));
         }
         problems.extend(self.messages(Role::Hint).map(|message| self.explained(message, Status::Warn)));
@@ -69,7 +83,8 @@ impl Launched<'_> {
                 "the tool left out the sizes above {}, which do not fit in GPU memory",
                 size::format(bytes)
             );
-            let options = self.layout.map(|layout| &layout.options).filter(|options| options.is_end_required);
+            let options =
+                self.layout().map(|layout| &layout.options).filter(|options| options.is_end_required);
             let was_required = options.is_some_and(|options| options.sizes().last() > Some(&bytes));
             Problem::new(
                 REDUCED,
@@ -81,6 +96,11 @@ impl Launched<'_> {
         }));
         problems.sort_by_key(|problem| std::cmp::Reverse(problem.status));
         problems
+    }
+
+    /// `None` for an import.
+    fn layout(&self) -> Option<&Layout> {
+        self.settings.layout.as_ref()
     }
 
     fn transcript(&self) -> &Transcript {
@@ -101,6 +121,10 @@ impl Launched<'_> {
 
     fn explained(&self, message: &Message, status: Status) -> Problem {
         let signature = signatures::named(&message.kind);
+        if message.kind == NO_GPU && self.layout().is_some_and(|layout| layout.has_no_gres) {
+            let summary = format!("the job was given no GPU, and the tool says \"{}\"", message.text);
+            return Problem::new(NO_GPU, Status::Unknown, Blame::Setup, summary, signature.fix);
+        }
         let place = message.hosts.first().map(|host| format!(" on {host}")).unwrap_or_default();
         let opening = if status == Status::Warn { "a warning" } else { "the first error" };
         let cause = if signature.cause.is_empty() { String::new() } else { format!("; {}", signature.cause) };
@@ -140,15 +164,16 @@ impl Launched<'_> {
         let errors = || all.iter().filter(|message| message.kind != WRONG_DATA);
         let Some(first) = errors().find(|message| role(message) <= Role::Symptom) else {
             // When a job is ended, or wrong data or a failed start makes it exit, every rank complains.
-            let is_explained =
-                [Role::Cancelled, Role::NotStarted].iter().any(|&role| self.messages(role).next().is_some())
-                    || matches!(self.attempt.ending, Ending::Stopped(_))
-                    || self.wrong_data().is_some();
+            let is_explained = self.messages(Role::NotStarted).next().is_some()
+                || matches!(self.attempt.ending, Ending::Stopped(_))
+                || self.wrong_data().is_some();
             let counts = |message: &&Message| {
                 role(message) == Role::Echo
                     || (role(message) == Role::Aftermath && !self.transcript().finished)
             };
+            // Slurm also says that it cancels a step when one of its ranks has failed.
             return errors()
+                .take_while(|message| role(message) != Role::Cancelled)
                 .find(counts)
                 .filter(|_| !is_explained)
                 .map(|echo| self.explained(echo, Status::Fail));
@@ -177,13 +202,31 @@ impl Launched<'_> {
         let fail = |cause, summary: String, advice| {
             Some(Problem::new(cause, Status::Fail, Blame::Setup, summary, advice))
         };
-        let Some(layout) = self.layout else {
-            let rows = &transcript.measurements;
-            let moved_nothing =
-                rows.iter().any(|row| row.alg_bw >= 1.0) && rows.iter().all(|row| row.bus_bw == 0.0);
-            let is_alone = (ranks == Some(1) && !rows.is_empty()) || moved_nothing;
-            return fail("alone", "it ran as a job of one rank, so nothing crossed a link".into(), ALONE)
-                .filter(|_| is_alone);
+        let rows = &transcript.measurements;
+        let moved_nothing =
+            rows.iter().any(|row| row.alg_bw >= 1.0) && rows.iter().all(|row| row.bus_bw == 0.0);
+        let alone = || fail("alone", "it ran as a job of one rank, so nothing crossed a link".into(), ALONE);
+        let split = |status| {
+            let summary =
+                "its ranks were split into groups, so the figures are not those of all ranks together";
+            Some(Problem::new(
+                "ranks",
+                status,
+                Blame::Setup,
+                summary,
+                "Unset NCCL_TESTS_SPLIT and NCCL_TESTS_SPLIT_MASK.",
+            ))
+        };
+        let Some(layout) = self.layout() else {
+            return match ranks.zip(self.settings.least_ranks).filter(|(ranks, asked)| ranks < asked) {
+                _ if (ranks == Some(1) && !rows.is_empty()) || moved_nothing => alone(),
+                Some((ranks, asked)) if !rows.is_empty() => {
+                    let summary = format!("it ran with {ranks} ranks, and the config asks for {asked}");
+                    let advice = "If that was meant, correct or remove no_of_nodes and no_of_global_ranks.";
+                    Some(Problem::new("ranks", Status::Unknown, Blame::Setup, summary, advice))
+                }
+                _ => split(Status::Warn).filter(|_| transcript.is_split),
+            };
         };
         let (nodes, hosts) = (self.attempt.nodes.len(), transcript.hosts.len());
         let asked = layout.gpus_per_node * nodes as u32;
@@ -212,6 +255,8 @@ impl Launched<'_> {
                     "Check the launcher's flags, and that each node has a host name of its own.",
                 )
             }
+            _ if transcript.is_split => split(Status::Fail),
+            _ if moved_nothing => alone(),
             _ => None,
         }
     }
@@ -219,7 +264,7 @@ impl Launched<'_> {
     fn tcp(&self) -> Option<Problem> {
         let transcript = self.transcript();
         let is_one_node =
-            if self.layout.is_some() { self.attempt.nodes.len() == 1 } else { transcript.hosts.len() == 1 };
+            if self.layout().is_some() { self.attempt.nodes.len() == 1 } else { transcript.hosts.len() == 1 };
         if is_one_node {
             return None;
         }
@@ -227,7 +272,7 @@ impl Launched<'_> {
         let Some(on_tcp) = transcript.networks.get(SOCKET) else {
             // A plugin may carry the traffic where RCCL's own verbs find no device.
             let is_all_there_is =
-                transcript.networks.is_empty() && self.layout.is_none() && !transcript.finished;
+                transcript.networks.is_empty() && self.layout().is_none() && !transcript.finished;
             let is_unseen = self.case.is_transport() && transcript.networks.is_empty() && transcript.finished;
             let unseen = || {
                 Problem::new(
@@ -250,6 +295,17 @@ impl Launched<'_> {
                 Blame::Setup,
                 "RCCL runs over TCP, as its environment tells it to",
                 "",
+            ));
+        }
+        if self.settings.limits.fabric.as_deref() == Some(SCALE_UP) {
+            let summary =
+                "RCCL's network is TCP, which is harmless only if the scale-up fabric carries the data";
+            return Some(Problem::new(
+                "tcp",
+                Status::Warn,
+                Blame::Setup,
+                summary,
+                "Check the speed against a limit.",
             ));
         }
         let place = if on_tcp.is_empty() { String::new() } else { format!(" on {}", hostlist::fold(on_tcp)) };
@@ -296,6 +352,9 @@ impl Launched<'_> {
                 format!("Slurm cancelled it {reached} (status {status})"),
                 &self.read_the_log(),
             ),
+            Ending::Imported if is_cancelled => {
+                unknown(UNFINISHED, format!("Slurm cancelled the job {reached}"), "")
+            }
             Ending::Exited(status @ 1..) if has_begun => {
                 let summary = format!("it ended with status {status} {reached}");
                 Some(Problem::new("exit-status", Status::Fail, Blame::Unclear, summary, &self.read_the_log()))
@@ -332,7 +391,7 @@ impl Launched<'_> {
                 counted(transcript.lost_rows as usize, "row")
             ));
         }
-        let (layout, collective) = (self.layout?, self.case.collective()?);
+        let (layout, collective) = (self.layout()?, self.case.collective()?);
         let Some(ranks) = ranks(self.case, self.attempt) else {
             return unknown("it does not list its ranks, so they cannot be counted".into());
         };

@@ -5,7 +5,7 @@
 //!
 //! - `STAND_IN_FAULT`: `hang`, `crash`, `corrupt`, `short` (no last row), `tcp`, `no-mpi`, `bad-address`, `slow`
 //!   (half the speed within a node) or `slow-once`.
-//! - `STAND_IN_NODE` and `STAND_IN_PROGRAM`: only that host or that program has the fault.
+//! - `STAND_IN_NODE`, `STAND_IN_PROGRAM` and `STAND_IN_ALGO`: only that host, program or `NCCL_ALGO` has the fault.
 //! - `STAND_IN_HOOK`: a shell command that the first process of each host runs, with the program as `$0`.
 //! - `STAND_IN_MEMORY`: the largest size between nodes.
 //! - `NCCL_ALGO=Tree` halves the speed, as it does for large messages on real hardware.
@@ -60,8 +60,11 @@ fn main() -> ExitCode {
     let program = std::env::args().next().unwrap().rsplit('/').next().unwrap().to_owned();
     let host = nix::unistd::gethostname().unwrap().into_string().unwrap();
     let is_meant = |name, own: &str| variable(name).is_none_or(|meant| meant == own);
-    let fault = variable("STAND_IN_FAULT")
-        .filter(|_| is_meant("STAND_IN_NODE", &host) && is_meant("STAND_IN_PROGRAM", &program));
+    let fault = variable("STAND_IN_FAULT").filter(|_| {
+        is_meant("STAND_IN_NODE", &host)
+            && is_meant("STAND_IN_PROGRAM", &program)
+            && variable("STAND_IN_ALGO").is_none_or(|meant| variable("NCCL_ALGO") == Some(meant))
+    });
     let fault = fault.as_deref().unwrap_or_default();
 
     let universe = mpi::initialize().unwrap();

@@ -1,5 +1,6 @@
 //! The output of rccl-tests and nccl-tests, read a line at a time in bounded memory.
 
+mod fragments;
 mod row;
 mod speaker;
 #[cfg(test)]
@@ -11,7 +12,8 @@ use cvs_model::collective::{Measurement, Message, Transcript};
 use cvs_model::text::shortened;
 
 use super::collectives::Collective;
-use super::signatures::{self, BAD_NUMBER, OTHER_WARNING};
+use super::signatures::{self, BAD_NUMBER, OTHER_WARNING, Role};
+use fragments::Fragments;
 use row::{Header, Row};
 
 /// What a rank prints before `NAME=VALUE`, for each variable that is worth recording.
@@ -53,6 +55,7 @@ pub struct Reader {
     lone_placement: bool,
     /// The start of a row that a debug line broke into.
     torn_row: Option<String>,
+    fragments: Fragments,
     host_of_rank: BTreeMap<usize, String>,
     /// By type and reduction: the cycle, and its latest size.
     cycles: BTreeMap<(String, String), (u32, u64)>,
@@ -80,13 +83,18 @@ impl Reader {
 
     /// One for each run; at least one.
     pub fn finish(mut self) -> Vec<Transcript> {
+        std::mem::take(&mut self.fragments).leftovers().for_each(|line| self.read_whole(&line));
         self.end_run();
         self.earlier
     }
 
     pub fn read(&mut self, text: &str) {
         let uncoloured = text.contains('\u{1b}').then(|| anstream::adapter::strip_str(text).to_string());
-        let text = uncoloured.as_deref().unwrap_or(text);
+        let line = self.fragments.join(uncoloured.as_deref().unwrap_or(text));
+        self.read_whole(&line);
+    }
+
+    fn read_whole(&mut self, text: &str) {
         for line in text.split('\r').filter(|line| !line.is_empty()) {
             let (line, process) = speaker::without_label(line);
             // Nearly all of a large log is such lines, so they get the least work.
@@ -178,6 +186,7 @@ impl Reader {
             (number_after(&["Rank"]), after(&["on"]), after(&["Pid"]).and(after(&["device"])))
         {
             self.read_rank(rank, host, words);
+            self.current.is_split |= number_after(&["Group"]) > Some(0);
         } else if let Some(header) = Header::parse(words) {
             self.enter(Stage::Header);
             (self.header, self.current.has_header) = (Some(header), true);
@@ -208,7 +217,10 @@ impl Reader {
             self.enter(Stage::Devices);
         }
         let (transcript, host) = (&mut self.current, shortened(host, 255));
-        transcript.ranks = transcript.ranks.max(Some(rank.saturating_add(1)));
+        // The tool cuts each process's list at 2,048 bytes, which is about 24 GPUs.
+        let whole_processes =
+            rank.saturating_add(1).checked_next_multiple_of(transcript.gpus_per_process.unwrap_or(1));
+        transcript.ranks = transcript.ranks.max(whole_processes);
         let name = words
             .iter()
             .rposition(|word| word.ends_with(']'))
@@ -271,9 +283,15 @@ impl Reader {
     }
 
     fn note_if_known(&mut self, text: &str, host: Option<String>) {
-        if let Some(signature) = signatures::recognise(&text.to_lowercase()) {
-            self.note(signature.name, text, host);
+        let Some(signature) = signatures::recognise(&text.to_lowercase()) else { return };
+        // A run may fail before it prints its first line.
+        let hosts = &self.current.hosts;
+        let is_elsewhere = !hosts.is_empty() && host.as_ref().is_some_and(|host| !hosts.contains_key(host));
+        if self.splits_runs && self.stage == Stage::Footer && is_elsewhere && signature.role <= Role::Symptom
+        {
+            self.enter(Stage::Footer);
         }
+        self.note(signature.name, text, host);
     }
 
     fn note(&mut self, kind: &str, text: &str, host: Option<String>) {

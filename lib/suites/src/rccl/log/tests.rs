@@ -58,6 +58,21 @@ proptest! {
     }
 
     #[test]
+    fn mpirun_may_cut_a_ranks_output_anywhere_and_put_anothers_in_between(rows in table(), lengths in prop::collection::vec(1..150usize, 1..9)) {
+        let (text, noise) = (text_of(&rows), "node2:8:9 [0] NCCL INFO Channel 00/0 : 1 -> 0\n".repeat(200));
+        let (mut streams, mut mixed) = ([text.as_str(), &noise], String::new());
+        for (length, rank) in lengths.iter().cycle().zip([0, 1].into_iter().cycle()) {
+            let piece;
+            (piece, streams[rank]) = streams[rank].split_at(streams[rank].len().min(*length));
+            mixed.extend(piece.split_inclusive('\n').map(|line| format!("[1,{rank}]<stdout>:{line}")));
+            if streams[0].is_empty() {
+                break;
+            }
+        }
+        prop_assert_eq!(read(&mixed), read(&text));
+    }
+
+    #[test]
     fn a_log_that_is_cut_before_its_footer_is_not_finished(rows in table(), share in 0.0..1.0) {
         let text = text_of(&rows);
         prop_assert!(!read(&text[..((text.len() - FOOT.len()) as f64 * share) as usize]).finished);
