@@ -29,7 +29,8 @@ submit() {
 job='' status=0
 for suite in hostcheck fabric rccl_multinode; do
     # Slurm drops a job that cannot end by its deadline, so a node that stays down does not hold up the report.
-    submit "$suite" --nodelist="$nodes" --nodes="$count" --deadline="${CVS_DEADLINE:-now+24hours}" \
+    # With --no-kill, a job whose first node has died would run on until its time limit.
+    submit "$suite" --nodelist="$nodes" --nodes="$count" --deadline="${CVS_DEADLINE:-now+24hours}" --no-kill=off \
         "$share/$suite.sbatch" "${arguments[@]}"
 done
 submit report --job-name=cvs-report --nodes=1 --time=15 --wrap="$(printf '%q ' "$cvs" report "$run")"

@@ -4,10 +4,16 @@ use serde_json::{Value, json};
 
 use super::{configure, gates, with_tests};
 use crate::support::tree::{Tree, gpu};
-use crate::support::{Scratch, entries, lab, node_statuses, places};
+use crate::support::{Scratch, checkout, entries, lab, node_statuses, places};
 
 /// `job ARGUMENTS` waits for an sbatch that has no binary on `PATH`, prints its log and gives its status.
-const JOB: &str = r#"job() { PATH=${PATH#*target/debug:} $AS_USER sbatch --wait --quiet -o job.log -p lab "$@"; code=$?; cat job.log; return $code; }"#;
+/// It does not use `--wait`, which looks ever more rarely.
+const JOB: &str = r#"job() {
+    id=$(PATH=${PATH#*target/debug:} $AS_USER sbatch --parsable -o job.log -p lab "$@") || return
+    while [ -n "$(squeue --noheader --jobs=$id)" ]; do sleep 0.2; done
+    cat job.log
+    [[ $(scontrol show job $id) =~ \ ExitCode=([0-9]+):0 ]] && return ${BASH_REMATCH[1]}
+}"#;
 
 fn cluster() -> Option<Scratch> {
     lab::scratch().map(with_tests)
@@ -56,7 +62,7 @@ fn the_three_job_scripts_run_under_srun_and_mpirun_and_every_node_gets_the_scrip
                 job -N2 share/rccl_$name.sbatch --config c.json --launcher $launcher --out $launcher-$name || exit
          done; done"
     );
-    lab::run(&scratch, "--nodes 2 --rate 800", &script).exits(0);
+    lab::run(&scratch, "--nodes 2 --rate 400", &script).exits(0);
     for launcher in ["srun", "mpirun"] {
         for (name, algorithms) in [
             ("multinode", &["Other"][..]),
@@ -166,20 +172,42 @@ fn alone_each_node_answers_for_itself_and_a_slow_one_is_retested() {
     }
 }
 
+/// A job on two synthetic GPU nodes, in which the second gets an uncorrectable error.
+fn run_with_an_ecc_error(scratch: &Scratch, name: &str) {
+    for node in ["node01", "node02"] {
+        Tree::healthy(scratch, node);
+    }
+    let counter = format!("node02/{}", gpu(5, "ras/umc_err_count"));
+    let script = format!(
+        "{JOB}; unset LD_LIBRARY_PATH; for node in node01 node02; do slurm-lab on $node mount --bind $node/sys /sys; done; chmod a+w {counter}
+         STAND_IN_HOOK='echo $NCCL_IB_HCA >hca; printf \"ue: 1\\nce: 0\\nde: 0\\n\" >{counter}' job -N2 share/rccl_{name}.sbatch --config c.json --out run"
+    );
+    lab::run(scratch, "--nodes 2 --rate 800", &script).exits(1);
+}
+
+#[test]
+#[ignore = "writes the sample run of the current format, which is kept unchanged once that format is released"]
+fn write_sample_run() {
+    let scratch = cluster().unwrap();
+    let results = json!({"connectx": {"all_reduce_perf-float-4": {"4m": {"bus_bw": 0.02}}}});
+    small(
+        &scratch,
+        json!({"verify_bus_bw": true, "regression": {"NCCL_ALGO": ["Ring", "Tree"]}, "results": results}),
+    );
+    run_with_an_ecc_error(&scratch, "regression");
+    let sample = checkout().join(format!("tests/samples/format-{}-rccl", cvs_model::rundir::FORMAT));
+    assert!(!sample.exists());
+    scratch
+        .sh(&format!("rm -r run/report.html run/steps/*/{{raw,snapshots}}; cp -r run '{}'", sample.display()))
+        .exits(0);
+}
+
 #[test]
 fn the_nodes_give_their_nics_and_each_reports_its_own_new_errors() {
     let Some(scratch) = cluster() else { return };
-    for node in ["node01", "node02"] {
-        Tree::healthy(&scratch, node);
-    }
     let results = json!({"connectx": {"all_reduce_perf-float-4": {"1m": {"bus_bw": 0.001}}}, "thor": {"all_reduce_perf-float-4": {"1m": {"bus_bw": 350}}}});
     small(&scratch, json!({"end_msg_size": "1m", "verify_bus_bw": true, "results": results}));
-    let counter = format!("node02/{}", gpu(5, "ras/umc_err_count"));
-    let script = format!(
-        "{JOB}; for node in node01 node02; do slurm-lab on $node mount --bind $node/sys /sys; done; chmod a+w {counter}
-         STAND_IN_HOOK='echo $NCCL_IB_HCA >hca; printf \"ue: 1\\nce: 0\\nde: 0\\n\" >{counter}' job -N2 share/rccl_multinode.sbatch --config c.json --out run"
-    );
-    lab::run(&scratch, "--nodes 2 --rate 800", &script).exits(1);
+    run_with_an_ecc_error(&scratch, "multinode");
     assert_eq!(
         scratch.read("hca"),
         format!("={}\n", Vec::from_iter((0..8).map(|slot| format!("mlx5_{slot}:1"))).join(","))
@@ -301,4 +329,19 @@ fn a_job_with_no_gpus_blames_no_node() {
     let script = "chmod a+x all_reduce_perf; $AS_USER salloc -N1 cvs run rccl --config c.json --out run -- --tests-dir .";
     lab::run(&scratch, "--nodes 1", script).exits(3).says("the job was given no GPU").says("--gres");
     scratch.sh("cat run/steps/*/raw/*.log").says(&format!("\n{:>2000}\n", "end"));
+}
+
+#[test]
+fn the_chain_reports_when_the_node_that_runs_its_script_dies() {
+    let Some(scratch) = cluster() else { return };
+    scratch.write(
+        "c.json",
+        json!({"fabric": {"bsize": "1M", "biters": 4}, "rccl": {"no_of_local_ranks": 1}}).to_string(),
+    );
+    let script = format!(
+        "STAND_IN_HOOK='touch started; sleep 30' CVS_CONFIG=c.json $AS_USER {CHAIN} || exit
+         until [ -e started ]; do sleep 0.1; done
+         slurm-lab kill node02; scontrol update node=node02 state=down reason=test; {UNTIL_IDLE}"
+    );
+    lab::run(&scratch, "--nodes 3 --rate 800", &script).exits(0).says("INCOMPLETE").says("has no end marker");
 }
