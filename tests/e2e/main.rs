@@ -1,6 +1,7 @@
 //! The built binaries, as users run them: alone, under MPI, on a real Slurm cluster, and in a browser.
 
 mod bad_input;
+mod diagnosis;
 mod fabric_local;
 mod host_checks;
 mod host_corpus;
@@ -14,3 +15,4 @@ mod report;
 mod slurm;
 mod snapshot;
 mod support;
+mod survival;

@@ -13,7 +13,7 @@ const SMALL: &str = "-U -B 1M -b 4";
 const MAIN_JOB: &str = "PATH=${PATH#*target/debug:} $AS_USER sbatch --wait -N4 share/fabric.sbatch --out run -- -d bw -d lat -U -B 1M -b 8
                         code=$?; cat slurm-*.out; exit $code";
 
-fn bandwidths(scratch: &Scratch, run: &str) -> Vec<(String, String, f64)> {
+pub fn bandwidths(scratch: &Scratch, run: &str) -> Vec<(String, String, f64)> {
     let rows =
         scratch.rows(run).into_iter().filter(|row| row["metric"] == "bandwidth" && !row["value"].is_empty());
     rows.map(|row| (row["node"].clone(), row["peer"].clone(), row["value"].parse().unwrap())).collect()
@@ -134,21 +134,6 @@ fn a_long_round_is_not_taken_for_a_stall() {
 }
 
 #[test]
-fn a_fault_in_mid_run_ends_it_incomplete_with_the_results_so_far() {
-    let Some(scratch) = lab::scratch() else { return };
-    // The fault comes half a second into the second round, which lasts three times that.
-    for fault in ["cut", "freeze"] {
-        let script = format!(
-            "(until grep -qs pairs {fault}/steps/*/node03.*; do sleep 0.05; done; sleep 0.5; slurm-lab {fault} node03) &
-             $AS_USER salloc --no-kill -N4 cvs run fabric bw --out {fault} --timeout 5 -- -U -B 1M -b 8"
-        );
-        lab::run(&scratch, "--nodes 4 --rate 100", &script).exits(3).says("waiting 5 s for node03");
-        assert_eq!(entries(&scratch.report(fault), "findings"), [""; 0]);
-        assert!((1..12).contains(&bandwidths(&scratch, fault).len()));
-    }
-}
-
-#[test]
 fn a_bare_step_that_never_gets_going_ends_and_shows_in_the_report() {
     let Some(scratch) = lab::scratch() else { return };
     lab::run(
@@ -192,9 +177,9 @@ fn a_node_that_never_reports_shows_as_missing() {
     let Some(scratch) = lab::scratch() else { return };
     let script = "$AS_USER srun -N3 sh -c '[ $SLURMD_NODENAME = node01 ] || cvs-hostcheck --out silent --only os_release' &&
                   salloc --no-kill -N3 sh -c 'slurm-lab freeze node03; cvs run hostcheck os_release --out frozen --timeout 3'";
-    lab::run(&scratch, "--nodes 3", script).exits(3).says("node03 [os_release]: missing");
+    lab::run(&scratch, "--nodes 3", script).exits(1).says("node03 [roll_call]: it did not start a task");
     assert_eq!(entries(&scratch.report("silent"), "unknown"), ["node node01: missing: it never reported"]);
-    assert_eq!(node_statuses(&scratch.report("frozen")), ["pass", "pass", "unknown"]);
+    assert_eq!(node_statuses(&scratch.report("frozen")), ["pass", "pass", "fail"]);
 }
 
 #[test]

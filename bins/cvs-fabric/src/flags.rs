@@ -1,6 +1,6 @@
 //! The command line, with ClusterKit's letters.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -66,6 +66,14 @@ pub struct Flags {
     #[arg(short = 'x', long)]
     no_retest: bool,
 
+    /// Measure each node with a few partners and through its uplink, in at most 11 rounds
+    #[arg(long)]
+    quick: bool,
+
+    /// Each node's leaf switch or rack, as lines of SCOPE HOSTLIST [default: Slurm's topology]
+    #[arg(long, value_name = "FILE")]
+    pub scopes: Option<PathBuf>,
+
     /// Give up after this long with no message arriving
     #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
     pub timeout: Duration,
@@ -76,6 +84,18 @@ pub struct Flags {
     /// Print the size of the MPI world, for `cvs run` to choose a launcher by.
     #[arg(long, hide = true)]
     pub probe: bool,
+
+    /// Only greet the other ranks, for `cvs run` to find those that are cut off.
+    #[arg(long, hide = true)]
+    pub greet: bool,
+
+    /// Go on with the sweep that rank 0 reads from standard input.
+    #[arg(long, hide = true)]
+    pub continues: bool,
+
+    /// Measure all pairs of these nodes only.
+    #[arg(long, hide = true, value_delimiter = ',')]
+    focus: Vec<String>,
 }
 
 impl Flags {
@@ -89,6 +109,7 @@ impl Flags {
             liters: self.liters,
             lsize: self.lsize,
             retest: self.no_retest.then_some(false),
+            quick: self.quick.then_some(true),
             limits: Limits {
                 btol: self.btol,
                 ltol: self.ltol,
@@ -96,13 +117,14 @@ impl Flags {
                 max_latency: self.max_latency,
             },
         };
+        let resolve = |file| Settings { focus: self.focus.clone(), ..given.resolve(file) };
         let Some(file) = self.common.run.config_file(run_dir)? else {
-            return Ok((given.resolve(Config::default()), Vec::new()));
+            return Ok((resolve(Config::default()), Vec::new()));
         };
         let configured = Config::load(&file)?;
         if configured.is_none() {
             file.warn("there is no \"fabric\" section, so the fabric has only its default limits");
         }
-        Ok((given.resolve(configured.unwrap_or_default()), file.warnings()))
+        Ok((resolve(configured.unwrap_or_default()), file.warnings()))
     }
 }

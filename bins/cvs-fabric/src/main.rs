@@ -12,18 +12,19 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use clap::Parser;
 use cvs_judge::{schedule, summary};
+use cvs_launch::greeting;
 use cvs_launch::launcher::PROBE_REPLY;
 use cvs_launch::progress::{Progress, Signal};
 use cvs_launch::task::{self, SrunTask};
 use cvs_model::record::Record;
-use cvs_model::rundir::{RankFile, RankWriter, Step};
+use cvs_model::rundir::RankWriter;
 use cvs_model::size;
 use cvs_model::terminal::{self, BAD_USAGE, remark, say};
 use cvs_model::text::{counted, figure};
 use cvs_ranks::Ranks;
 use cvs_ranks::watchdog::Watchdog;
 use cvs_suites::Overrides;
-use cvs_suites::fabric::{self, Settings, Test};
+use cvs_suites::fabric::{self, Campaign, Settings, Test};
 
 use flags::Flags;
 use setup::{Proposal, Setup};
@@ -63,18 +64,23 @@ fn run(flags: &Flags) -> Result<u8> {
         say(&format!("{PROBE_REPLY} {}", ranks.size()));
         return Ok(0);
     }
+    if flags.greet {
+        let (ranks, node) = (Ranks::join(watchdog, || {})?, task::node_name());
+        ranks.greet(&greeting::peers(ranks.rank(), ranks.size()), |peer| {
+            greeting::tell(ranks.rank(), &node, peer)
+        });
+        return Ok(0);
+    }
     let is_supervised = flags.common.step.is_some();
-    let proposal = Proposal::announce(run_dir, flags.common.step.clone(), srun, &settings, notes)?;
+    let proposal = Proposal::announce(run_dir, flags, srun, settings, notes)?;
     let ranks = Ranks::join(watchdog, if is_supervised { || Signal::Alive.send() } else { || {} })?;
-    let setup = match Setup::agree(&ranks, proposal, &writer) {
-        Ok(setup) => setup,
+    let (setup, campaign) = match Setup::agree(&ranks, proposal, &writer) {
+        Ok(agreed) => agreed,
         Err(error) if ranks.rank() == 0 => return Err(error),
         Err(_) => return Ok(BAD_USAGE),
     };
-    let verdict = measure(&ranks, setup, &writer, is_supervised)
-        .unwrap_or_else(|error| ranks.abort(&task::node_name(), &error));
-    // Under a supervisor the report gives the verdict, and srun would print a failing code as every node's error.
-    Ok(if is_supervised { 0 } else { verdict })
+    Ok(measure(&ranks, setup, campaign, &writer, is_supervised)
+        .unwrap_or_else(|error| ranks.abort(&task::node_name(), &error)))
 }
 
 fn warn_of(notes: &[String]) {
@@ -97,7 +103,13 @@ fn start_watchdog(flags: &Flags, writer: SharedWriter) -> Watchdog {
 }
 
 /// Runs the tests, and gives every rank the same exit code.
-fn measure(ranks: &Ranks, setup: Setup, writer: &SharedWriter, is_supervised: bool) -> Result<u8> {
+fn measure(
+    ranks: &Ranks,
+    setup: Setup,
+    campaign: Campaign,
+    writer: &SharedWriter,
+    is_supervised: bool,
+) -> Result<u8> {
     let progress = match ranks.rank() {
         0 if is_supervised => Progress::Supervised,
         0 => {
@@ -106,25 +118,18 @@ fn measure(ranks: &Ranks, setup: Setup, writer: &SharedWriter, is_supervised: bo
         }
         _ => Progress::Silent,
     };
-    let records = Sweep::new(ranks, &setup, writer, progress).run()?;
+    let campaign = Sweep::new(ranks, &setup, campaign, writer, progress).run()?;
+    // Under a supervisor the report gives the verdict, and srun would print a failing code as every node's error.
+    if is_supervised {
+        return Ok(0);
+    }
     ranks.decide(|| {
-        let file = |((rank, records), node): ((u32, Vec<Record>), String)| RankFile {
-            node,
-            rank,
-            records,
-            damage: None,
-        };
-        let nodes = setup.plan.endpoints.iter().map(|endpoint| endpoint.node.clone());
-        let files = (0..).zip(records).zip(nodes).map(file).collect();
-        let step = Step { id: setup.step, launch: setup.launch, plan: Some(setup.plan), files };
-        let assessment = fabric::assess(&[&step], &Overrides::default());
-        if !is_supervised {
-            say(&format!(
-                "{}\nSaved in {1}; `cvs-report {1}` writes the page.",
-                summary::render(&assessment),
-                setup.run_dir.display()
-            ));
-        }
+        let assessment = fabric::assess(
+            &[&campaign.into_step(setup.step, setup.launch, setup.plan)],
+            &Overrides::default(),
+        );
+        let (summary, run_dir) = (summary::render(&assessment), setup.run_dir.display());
+        say(&format!("{summary}\nSaved in {run_dir}; `cvs-report {run_dir}` writes the page."));
         assessment.verdict().code()
     })
 }
@@ -133,7 +138,16 @@ fn dry_run(settings: &Settings, ranks: u32) -> String {
     // What an estimate assumes, knowing nothing of the fabric.
     const BYTES_PER_SECOND: f64 = 12.5e9;
     const LATENCY_SECONDS: f64 = 5e-6;
-    let rounds = schedule::round_count(ranks);
+    let (pairs, rounds) = match settings.quick {
+        true => {
+            let rounds = schedule::packed_rounds(
+                &Vec::from_iter(schedule::quick_pairs(&Vec::from_iter(0..ranks))),
+                ranks,
+            );
+            (rounds.iter().map(Vec::len).sum(), rounds.len() as u32)
+        }
+        false => (ranks as usize * (ranks as usize - 1) / 2, schedule::round_count(ranks)),
+    };
     let line = |test: &Test| {
         let (what, seconds) = match test {
             Test::Bandwidth => {
@@ -160,7 +174,7 @@ fn dry_run(settings: &Settings, ranks: u32) -> String {
             figure(seconds * f64::from(rounds))
         )
     };
-    let pairs = counted(ranks as usize * (ranks as usize - 1) / 2, "pair");
+    let pairs = counted(pairs, "pair");
     format!(
         "Would measure {pairs} of {ranks} ranks in {}:\n{}",
         counted(rounds as usize, "round"),

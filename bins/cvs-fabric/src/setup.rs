@@ -5,16 +5,17 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use cvs_launch::flags;
 use cvs_launch::task::{self, SrunTask};
 use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
-use cvs_model::rundir::StepDir;
 use cvs_node::survey;
 use cvs_ranks::Ranks;
-use cvs_suites::fabric::{SUITE, Settings};
+use cvs_suites::fabric::{Campaign, SUITE, Settings};
 use serde::{Deserialize, Serialize};
 
 use crate::SharedWriter;
+use crate::flags::Flags;
 
 const SYSFS_DEADLINE: Duration = Duration::from_secs(3);
 
@@ -22,7 +23,9 @@ const SYSFS_DEADLINE: Duration = Duration::from_secs(3);
 pub struct Proposal {
     run_dir: PathBuf,
     step: String,
-    config: serde_json::Value,
+    settings: Settings,
+    continues: bool,
+    scopes: Option<PathBuf>,
     notes: Vec<String>,
     started_ranks: Option<u32>,
 }
@@ -40,12 +43,15 @@ impl Proposal {
     /// Where Slurm names the nodes, this registers the step first: starting MPI may itself hang or abort.
     pub fn announce(
         run_dir: PathBuf,
-        step: Option<String>,
+        flags: &Flags,
         srun: Option<SrunTask>,
-        settings: &Settings,
+        settings: Settings,
         notes: Vec<String>,
     ) -> Result<Proposal> {
-        let step = step
+        let step = flags
+            .common
+            .step
+            .clone()
             .or(srun.as_ref().map(|srun| srun.step_id(SUITE)))
             .unwrap_or_else(|| task::fresh_step_id(SUITE));
         let started_ranks = srun.as_ref().map(|srun| srun.tasks).or(task::mpirun_ranks());
@@ -58,23 +64,41 @@ impl Proposal {
                 "srun gave the ranks no way to find each other: add --mpi=pmix, or use `cvs run fabric`"
             );
             // An error comes again once MPI is up, where all ranks learn of it.
-            let _ = StepDir::join(&run_dir, &step, &Launch::now(SUITE, srun.nodes, task::arguments()));
+            let _ = task::join_step(&run_dir, &step, &Launch::now(SUITE, srun.nodes, task::arguments()));
         }
-        Ok(Proposal { run_dir, step, config: serde_json::to_value(settings)?, notes, started_ranks })
+        Ok(Proposal {
+            run_dir,
+            step,
+            settings,
+            continues: flags.continues,
+            scopes: flags.scopes.clone(),
+            notes,
+            started_ranks,
+        })
     }
 
-    fn into_setup(self, endpoints: Vec<Endpoint>) -> Result<Setup> {
+    fn into_setup(self, mut endpoints: Vec<Endpoint>, campaign: &mut Campaign) -> Result<Setup> {
         let mut nodes: Vec<String> = endpoints.iter().map(|endpoint| endpoint.node.clone()).collect();
         nodes.sort();
         nodes.dedup();
-        let settings = Settings::deserialize(&self.config)?;
+        if let Some(path) = &self.scopes {
+            let scopes = flags::scopes(path, &nodes)?;
+            endpoints
+                .iter_mut()
+                .for_each(|endpoint| endpoint.switches = vec![scopes[&endpoint.node].clone()]);
+        }
+        if self.continues {
+            let earlier = serde_json::Deserializer::from_reader(std::io::stdin().lock()).into_iter().next();
+            *campaign = earlier.context("the earlier results did not arrive")??;
+        }
+        let settings = campaign.settings.clone();
         // JSON readers in other languages keep 53 bits.
         let seed = RandomState::new().hash_one(&self.step) >> 11;
         let plan = Plan {
             endpoints,
-            config: self.config,
+            config: serde_json::to_value(&settings)?,
             seed,
-            purpose: Purpose::Sweep,
+            purpose: if self.continues { Purpose::Rerun } else { Purpose::Sweep },
             notes: self.notes,
             mpi_library: Ranks::library(),
         };
@@ -89,8 +113,8 @@ impl Proposal {
 }
 
 impl Setup {
-    /// Every rank gets the same set-up, or the same error.
-    pub fn agree(ranks: &Ranks, proposal: Proposal, writer: &SharedWriter) -> Result<Setup> {
+    /// Every rank gets the same set-up, or the same error. Only rank 0's campaign has the earlier results.
+    pub fn agree(ranks: &Ranks, proposal: Proposal, writer: &SharedWriter) -> Result<(Setup, Campaign)> {
         let started = proposal.started_ranks.unwrap_or(ranks.size());
         ensure!(
             started == ranks.size(),
@@ -104,13 +128,15 @@ impl Setup {
             ..Endpoint::of_node(&node)
         };
         let all = ranks.gather(&(own, task::host_name()))?;
-        let setup = ranks
-            .decide(|| proposal.into_setup(name_endpoints(all)).map_err(|error| format!("{error:#}")))?;
+        let mut campaign = Campaign::new(proposal.settings.clone());
+        let setup = ranks.decide(|| {
+            proposal.into_setup(name_endpoints(all), &mut campaign).map_err(|error| format!("{error:#}"))
+        })?;
         let setup: Setup = setup.map_err(anyhow::Error::msg)?;
 
         let node = &setup.plan.endpoints[ranks.rank() as usize].node;
         let open = || {
-            let step = StepDir::join(&setup.run_dir, &setup.step, &setup.launch)?;
+            let step = task::join_step(&setup.run_dir, &setup.step, &setup.launch)?;
             if ranks.rank() == 0 {
                 step.agree_on(&setup.plan)?;
             }
@@ -118,7 +144,7 @@ impl Setup {
         };
         let opened = ranks.agree(node, open())?;
         *writer.lock().expect("a panic aborts") = Some(opened);
-        Ok(setup)
+        Ok((setup, campaign))
     }
 }
 

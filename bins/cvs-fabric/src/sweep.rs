@@ -1,11 +1,13 @@
-//! The rounds of each test: every pair once, the slow ones again, and if any stay slow, a few good ones.
+//! Measuring the rounds of each test, which rank 0 chooses from what all ranks have found so far.
+
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use cvs_judge::schedule::{self, Meeting};
 use cvs_launch::progress::Progress;
 use cvs_model::record::{Pairs, Record, WrongData};
 use cvs_ranks::Ranks;
-use cvs_suites::fabric::{Series, Test};
+use cvs_suites::fabric::{Campaign, Pass, Test};
 
 use crate::SharedWriter;
 use crate::exchange::{Exchange, Measurement, Ways};
@@ -14,16 +16,10 @@ use crate::setup::Setup;
 
 const MOST_MESSAGES_IN_FLIGHT: u32 = 256;
 const ROUND_TRIPS_IN_A_BATCH: u32 = 64;
-/// A retest takes about as long as the sweep, or this many rounds on a small cluster.
-const LEAST_RETEST_ROUNDS: usize = 32;
 const STALLED: &str = "the watchdog has already given up";
 
-#[derive(Clone, Copy, PartialEq)]
-enum Pass {
-    Sweep,
-    Retest(u8),
-    Control,
-}
+/// This rank's meeting of each round, and whether it is the first of either end.
+type OwnMeetings = Vec<Option<(Meeting, bool)>>;
 
 pub struct Sweep<'a> {
     ranks: &'a Ranks,
@@ -33,26 +29,37 @@ pub struct Sweep<'a> {
     /// What this rank has saved since the last gathering.
     ungathered: Vec<Record>,
     /// At rank 0, every rank's records.
-    gathered: Vec<Vec<Record>>,
+    campaign: Campaign,
+    /// Of each rank in the campaign.
+    places: Vec<u32>,
 }
 
 impl<'a> Sweep<'a> {
     pub fn new(
         ranks: &'a Ranks,
         setup: &'a Setup,
+        mut campaign: Campaign,
         writer: &'a SharedWriter,
         progress: Progress,
     ) -> Sweep<'a> {
-        Sweep { ranks, setup, writer, progress, ungathered: Vec::new(), gathered: Vec::new() }
+        Sweep {
+            ranks,
+            setup,
+            writer,
+            progress,
+            ungathered: Vec::new(),
+            places: campaign.place(&setup.plan.endpoints),
+            campaign,
+        }
     }
 
     /// Rank 0 gets every rank's records.
-    pub fn run(mut self) -> Result<Vec<Vec<Record>>> {
+    pub fn run(mut self) -> Result<Campaign> {
         for &test in &self.setup.settings.tests {
             self.run_test(test)?;
         }
         self.writer.lock().expect("a panic aborts").take().context(STALLED)?.finish()?;
-        Ok(self.gathered)
+        Ok(self.campaign)
     }
 
     fn run_test(&mut self, test: Test) -> Result<()> {
@@ -63,71 +70,49 @@ impl<'a> Sweep<'a> {
             Test::Latency => (settings.lsize, settings.liters.min(ROUND_TRIPS_IN_A_BATCH)),
         };
         let mut payloads = Payloads::new(plan.seed, rank, bytes as usize, slots as usize);
-        let meetings =
-            (0..schedule::round_count(size)).map(|round| schedule::sweep_meeting(size, round, rank));
-        self.run_rounds(test, Pass::Sweep, meetings.collect(), &mut payloads)?;
-
-        let further = (1..=test.retests()).map(Pass::Retest).chain([Pass::Control]);
-        for pass in further.filter(|_| settings.retest) {
-            let rounds: Vec<Vec<Meeting>> = self.ranks.decide(|| {
-                let series = Series::new(
-                    test,
-                    settings,
-                    &plan.endpoints,
-                    (0..).zip(self.gathered.iter().map(Vec::as_slice)),
-                );
-                match pass {
-                    Pass::Control => series
-                        .controls()
-                        .into_iter()
-                        .map(|(from, to)| vec![Meeting::one_way(from, to)])
-                        .collect(),
-                    _ => schedule::retest_rounds(&series.suspects(), LEAST_RETEST_ROUNDS.max(size as usize)),
-                }
-            })?;
-            if rounds.is_empty() {
-                break;
+        for pass in settings.passes(test) {
+            let meetings = if pass == Pass::Sweep && settings.is_all_pairs() && settings.continues.is_none() {
+                // With an odd count, one rank has its first meeting in the second round.
+                let own = |round| Some((schedule::sweep_meeting(size, round, rank)?, round <= size % 2));
+                (0..schedule::round_count(size)).map(own).collect()
+            } else {
+                let rounds: Vec<Vec<Meeting>> =
+                    self.ranks.decide(|| self.campaign.rounds(test, pass, &self.places))?;
+                own_meetings(&rounds, rank, pass == Pass::Sweep)
+            };
+            if !meetings.is_empty() {
+                self.run_rounds(test, pass, meetings, &mut payloads)?;
             }
-            let own = rounds
-                .iter()
-                .map(|round| round.iter().copied().find(|meeting| meeting.partner_of(rank).is_some()));
-            self.run_rounds(test, pass, own.collect(), &mut payloads)?;
         }
         Ok(())
     }
 
-    /// `meetings` has this rank's meeting of each round.
     fn run_rounds(
         &mut self,
         test: Test,
         pass: Pass,
-        meetings: Vec<Option<Meeting>>,
+        meetings: OwnMeetings,
         payloads: &mut Payloads,
     ) -> Result<()> {
         let label = match pass {
             Pass::Sweep => format!("{} rounds", test.name()),
             Pass::Retest(attempt) => format!("{} rounds of retest {attempt}", test.name()),
+            Pass::GoodPartners => format!("{} rounds of suspects with good partners", test.name()),
             Pass::Control => format!("{} rounds of good pairs, as a control", test.name()),
         };
         let total = meetings.len() as u64;
         for (round, meeting) in (0..).zip(meetings) {
             self.ranks.barrier();
             self.progress.show(round, total, &label);
-            let Some((meeting, peer)) =
-                meeting.and_then(|meeting| Some((meeting, meeting.partner_of(self.ranks.rank())?)))
-            else {
-                continue;
-            };
-            // With an odd count, one rank has its first meeting in the second round.
-            let is_first_use = pass == Pass::Sweep && round <= u64::from(self.ranks.size() % 2);
+            let Some((meeting, is_first_use)) = meeting else { continue };
+            let Some(peer) = meeting.partner_of(self.ranks.rank()) else { continue };
             if let Some(measurement) = self.meet(test, meeting, peer, is_first_use, payloads) {
                 self.save(test, pass, peer, measurement)?;
             }
         }
         let all = self.ranks.gather(&std::mem::take(&mut self.ungathered))?;
         self.progress.show(total, total, &label);
-        self.gathered.resize_with(all.len(), Vec::new);
-        self.gathered.iter_mut().zip(all).for_each(|(earlier, new)| earlier.extend(new));
+        (0..).zip(all).for_each(|(rank, records)| self.campaign.add(&self.places, rank, &records));
         Ok(())
     }
 
@@ -167,7 +152,7 @@ impl<'a> Sweep<'a> {
         let value = cvs_model::record::rounded(value);
         let pairs = Pairs {
             test: test.name().into(),
-            attempt: if let Pass::Retest(attempt) = pass { attempt } else { 0 },
+            attempt: pass.attempt(),
             control: pass == Pass::Control,
             peers: vec![peer],
             values: vec![value],
@@ -184,4 +169,15 @@ impl<'a> Sweep<'a> {
         }
         Ok(())
     }
+}
+
+fn own_meetings(rounds: &[Vec<Meeting>], rank: u32, are_buffers_new: bool) -> OwnMeetings {
+    let mut have_met = BTreeSet::new();
+    let own = |round: &Vec<Meeting>| {
+        let marked = round.iter().map(|meeting| {
+            (*meeting, are_buffers_new & (have_met.insert(meeting.low) | have_met.insert(meeting.high)))
+        });
+        Vec::from_iter(marked).into_iter().find(|(meeting, _)| meeting.partner_of(rank).is_some())
+    };
+    rounds.iter().map(own).collect()
 }

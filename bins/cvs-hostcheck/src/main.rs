@@ -152,11 +152,12 @@ fn begin(
     notes: Vec<String>,
 ) -> Result<(StepDir, RankWriter)> {
     let launch = Launch::now(SUITE, identity.nodes.clone(), task::arguments());
-    let step = StepDir::join(run_dir, &identity.step, &launch)?;
+    let step = task::join_step(run_dir, &identity.step, &launch)?;
     let config = serde_json::to_value(settings)?;
     let endpoints = identity.nodes.iter().map(|node| Endpoint::of_node(node)).collect();
     let own = Plan { endpoints, config, seed: 0, purpose: Purpose::Sweep, notes, mpi_library: None };
-    let plan = step.agree_on(&own)?;
+    // A few copies of a relayed plan are enough.
+    let plan = if step.is_relayed() && identity.rank > 3 { own.clone() } else { step.agree_on(&own)? };
     let mut writer = step.rank_writer(&identity.node, identity.rank)?;
     if plan.config != own.config {
         writer.append(&Record::Config(own.config))?;
@@ -168,7 +169,7 @@ fn save(step: &StepDir, mut writer: RankWriter, identity: &Identity, survey: Sur
     let has_events = survey.host.kernel_log.as_ref().is_ok_and(|log| !log.events.is_empty());
     writer.append(&Record::Host(Box::new(survey.host)))?;
     writer.finish()?;
-    if let Some(log) = survey.raw_log.filter(|_| has_events) {
+    if let Some(log) = survey.raw_log.filter(|_| has_events && !step.is_relayed()) {
         step.raw_file_of_rank(&identity.node, identity.rank, "kernel.log")?.write_all(log.text.as_bytes())?;
     }
     Ok(())

@@ -11,7 +11,7 @@ use cvs_launch::{observer, task};
 use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
 use cvs_model::record::Record;
 use cvs_model::rundir::{self, StepDir};
-use cvs_model::snapshot::{Observation, Seen, Snapshot};
+use cvs_model::snapshot::{Description, Observation, Seen, Snapshot};
 use cvs_model::terminal::say;
 use cvs_node::detach::Finished;
 use cvs_node::snapshot::{self, Request};
@@ -76,7 +76,14 @@ pub fn run(flags: &Flags) -> Result<Finished> {
     let claim =
         Claim { suite: SUITE, node: flags.node.clone(), step: flags.step.clone(), timeout: flags.timeout };
     let identity = Identity::find(claim, root.as_deref(), &run_dir)?;
-    let path = rundir::snapshot_path(&run_dir, flags.step.as_deref(), &identity.node);
+    // A node that does not share the run directory keeps it on its own disk.
+    let is_apart = flags.step.as_ref().is_some_and(|step| !StepDir::exists(&run_dir, step));
+    let own_disk = std::env::temp_dir().join(format!("cvs-{}", flags.step.as_deref().unwrap_or_default()));
+    let path = rundir::snapshot_path(
+        if is_apart { &own_disk } else { &run_dir },
+        flags.step.as_deref(),
+        &identity.node,
+    );
     let before = previous(&path)?;
 
     let sample = snapshot::take(Request {
@@ -95,7 +102,10 @@ pub fn run(flags: &Flags) -> Result<Finished> {
     };
     let seen = match &before {
         Some(before) => Seen::Changes(now.changes_since(before, flags.ecc)),
-        None => Seen::Baseline(rules::describe(&now, task::host_name(), sample.firewall.clone())),
+        None => Seen::Baseline(Description {
+            switches: task::switches(&identity.node),
+            ..rules::describe(&now, task::host_name(), sample.firewall.clone())
+        }),
     };
     let observation = Observation { node: identity.node.clone(), during: flags.label.clone(), seen };
     let exit_code = if flags.step.is_some() {

@@ -1,5 +1,6 @@
 //! A live run: the plan, then each case between two snapshots of every node.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -11,7 +12,7 @@ use cvs_launch::task;
 use cvs_model::collective::Attempt;
 use cvs_model::plan::Launch;
 use cvs_model::record::Record;
-use cvs_model::rundir::{RankWriter, StepDir};
+use cvs_model::rundir::{RankWriter, Run, StepDir};
 use cvs_model::snapshot::{Observation, Seen};
 use cvs_model::terminal::{self, INCOMPLETE, remark, say};
 use cvs_model::text::{counted, printable};
@@ -22,6 +23,7 @@ use cvs_suites::rccl::{self, Config, SUITE, result_files};
 
 use crate::flags::Flags;
 use crate::launch::Commands;
+use crate::pairwise::{self, Search};
 use crate::plan::{self, Request};
 use crate::results::Results;
 use crate::series::Series;
@@ -39,8 +41,10 @@ pub fn run(flags: &Flags) -> Result<u8> {
     let mut notes = file.map(|file| file.warnings()).unwrap_or_default();
     notes.iter().for_each(|note| warn(note));
 
-    let real = Allocation::current()?;
-    let is_a_test_node = real.as_ref().is_none_or(|job| job.nodes.contains(&task::node_name()));
+    let kept = flags.nodes.as_deref().map(hostlist::expand).transpose()?;
+    let real =
+        Allocation::current()?.map(|job| kept.as_ref().map_or(job.clone(), |kept| job.narrowed_to(kept)));
+    let is_a_test_node = real.as_ref().is_none_or(|job| job.all_nodes().contains(&task::node_name()));
     let site = Site::find(flags, &config, is_a_test_node && !flags.common.run.dry_run)?;
     match site.missing.first() {
         Some(missing) if is_a_test_node && !flags.common.run.dry_run => bail!("{missing}"),
@@ -51,8 +55,15 @@ pub fn run(flags: &Flags) -> Result<u8> {
     }
     let request = Request { flags, config: &config, allocation: real.as_ref() };
     // What is wrong with the request should cost no launch.
-    let files = result_files::plan(&request.settings(&[], &mut Vec::new())?, flags.regression)?;
-    let results = Results { files, base: config.result_file.as_ref().map(site::resolved) };
+    let files = result_files::plan(&request.settings(&BTreeMap::new(), &mut Vec::new())?, flags.regression)?;
+    let results = match flags.pairwise {
+        true => pairwise::results(&config),
+        false => Results { files, base: config.result_file.as_ref().map(site::resolved) },
+    };
+    results.check()?;
+    if flags.preflight {
+        return Ok(0);
+    }
     results.clear()?;
 
     let step_id = flags.common.step.clone().unwrap_or_else(|| task::fresh_step_id(SUITE));
@@ -65,11 +76,24 @@ pub fn run(flags: &Flags) -> Result<u8> {
     let nodes = real.as_ref().map_or(request.nodes(), Allocation::all_nodes);
     let mut launch = Launch::now(SUITE, nodes, task::arguments());
     let step = StepDir::join(&run_dir, &step_id, &launch)?;
-    remark(&format!("{PROGRAM}: on {}, into {}", hostlist::fold(&launch.nodes), run_dir.display()));
+    if flags.common.step.is_none() {
+        remark(&format!("{PROGRAM}: on {}, into {}", hostlist::fold(&launch.nodes), run_dir.display()));
+    }
 
-    let driver =
-        Driver { request: &request, site: &site, supervisor: &supervisor, step: &step, observer, results };
+    let driver = Driver {
+        request: &request,
+        site: &site,
+        supervisor: &supervisor,
+        run_dir: &run_dir,
+        step: &step,
+        observer,
+        results,
+    };
     if let Err(trouble) = driver.run(&mut notes) {
+        // Under `cvs run` the launch is the supervisor's to keep.
+        if flags.common.step.is_some() {
+            return Ok(terminal::complain(PROGRAM, &trouble, INCOMPLETE));
+        }
         terminal::complain(PROGRAM, &trouble, INCOMPLETE);
         launch.trouble = Some(format!("{trouble:#}"));
         step.update_launch(&launch).unwrap_or_else(|error| warn(&format!("{error:#}")));
@@ -92,7 +116,11 @@ fn outline(settings: &Settings) -> String {
     let Layout { groups, gpus_per_node, options, .. } = layout(settings);
     let [start, end] = [options.start_bytes, options.end_bytes].map(size::format);
     let (nodes, gpus) = (hostlist::fold(groups.iter().flatten()), counted(*gpus_per_node as usize, "GPU"));
-    let manner = if groups[0].len() > 1 { "together" } else { "each alone" };
+    let manner = match groups[0].len() {
+        _ if settings.pairwise.is_some() => "alone, in pairs, by leaf and together",
+        1 => "each alone",
+        _ => "together",
+    };
     let cases = settings
         .cases
         .iter()
@@ -118,7 +146,7 @@ fn dry_run(flags: &Flags, config: &Config, site: &Site, real: Option<Allocation>
         job
     });
     let (request, mut notes) = (Request { flags, config, allocation: Some(&job) }, Vec::new());
-    let settings = request.settings(&[], &mut notes)?;
+    let settings = request.settings(&BTreeMap::new(), &mut notes)?;
     result_files::plan(&settings, flags.regression)?;
     notes.iter().chain(&rccl::foresee(&settings)).for_each(|note| warn(note));
     say(&format!("{}\nCommands, each followed by a snapshot of every node:", outline(&settings)));
@@ -151,6 +179,7 @@ struct Driver<'a> {
     request: &'a Request<'a>,
     site: &'a Site,
     supervisor: &'a Supervisor,
+    run_dir: &'a Path,
     step: &'a StepDir,
     observer: Observer<'a>,
     results: Results,
@@ -160,13 +189,13 @@ impl Driver<'_> {
     fn run(mut self, notes: &mut Vec<String>) -> Result<()> {
         let baselines = self.observer.observe(self.supervisor, "the start");
         let descriptions =
-            Vec::from_iter(baselines.iter().filter_map(|observation| match &observation.seen {
-                Seen::Baseline(description) => Some(description),
+            BTreeMap::from_iter(baselines.iter().filter_map(|observation| match &observation.seen {
+                Seen::Baseline(description) => Some((&observation.node, description)),
                 _ => None,
             }));
         let settings = self.request.settings(&descriptions, notes)?;
         let ports =
-            plan::shared(descriptions.iter().map(|node| &node.back_end_ports)).cloned().unwrap_or_default();
+            plan::shared(descriptions.values().map(|node| &node.back_end_ports)).cloned().unwrap_or_default();
         let mut writer = recorder::begin(self.step, &self.request.nodes(), &settings, notes.clone())?;
         save(&mut writer, baselines)?;
         outline(&settings).lines().for_each(remark);
@@ -179,7 +208,22 @@ impl Driver<'_> {
             ports,
             is_network_in_doubt: false,
         };
+        if self.request.flags.pairwise {
+            let mut search = Search::new(commands, &settings, self.supervisor, self.step);
+            while let Some((label, attempts)) = search.next_round(self.observer.answering_nodes()) {
+                attempts
+                    .iter()
+                    .try_for_each(|attempt| writer.append(&Record::Collective(Box::new(attempt.clone()))))?;
+                self.observe(&mut writer, &label, &settings)?;
+            }
+            search.write_results();
+            return writer.finish();
+        }
         let mut series = Series::new(commands, &settings, self.supervisor, self.step);
+        if self.request.flags.resume {
+            let runs = [Run::read(self.run_dir)?];
+            series.finished = rccl::finished_attempts(&cvs_suites::steps_of(&runs, SUITE), &settings);
+        }
         let mut attempts: Vec<Vec<Attempt>> = Vec::new();
         for (index, case) in settings.cases.iter().enumerate() {
             let made = series.run(index, self.observer.answering_nodes(), |attempt| {

@@ -43,6 +43,26 @@ pub struct Flags {
     #[arg(long)]
     pub regression: bool,
 
+    /// Compare all-reduce on single nodes, pairs and leaves, and trace a bad group to its nodes
+    #[arg(long, conflicts_with_all = ["single_node", "regression", "tests"])]
+    pub pairwise: bool,
+
+    /// For --pairwise: each node's leaf switch or rack, as lines of SCOPE HOSTLIST [default: Slurm's topology]
+    #[arg(long, value_name = "FILE")]
+    pub scopes: Option<PathBuf>,
+
+    /// Those of the job's nodes that `cvs run` has kept.
+    #[arg(long, hide = true)]
+    pub nodes: Option<String>,
+
+    /// Only refuse what a run would refuse.
+    #[arg(long, hide = true)]
+    pub preflight: bool,
+
+    /// Take over the launches that earlier steps of the run finished.
+    #[arg(long, hide = true)]
+    pub resume: bool,
+
     /// The directory of all_reduce_perf and the rest [default: the config's, else PATH and the usual places]
     #[arg(long, env = "RCCL_TESTS_DIR", value_name = "DIR")]
     pub tests_dir: Option<PathBuf>,

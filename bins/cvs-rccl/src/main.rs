@@ -7,6 +7,7 @@ mod heatmap;
 mod import;
 mod install;
 mod launch;
+mod pairwise;
 mod plan;
 mod rank;
 mod recorder;

@@ -1,6 +1,6 @@
 //! From the flags, the config and what the nodes have, to the cases that will run and their shape.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -74,7 +74,34 @@ impl Request<'_> {
         }
     }
 
+    /// The switches above each node, for a pairwise run.
+    fn switches(
+        &self,
+        descriptions: &BTreeMap<&String, &Description>,
+    ) -> Result<BTreeMap<String, Vec<String>>> {
+        ensure!(self.is_between_nodes(), "rccl_pairwise needs a job of two or more nodes; submit with -N");
+        let scopes = self
+            .flags
+            .scopes
+            .as_ref()
+            .map(|path| cvs_launch::flags::scopes(path, &self.nodes()))
+            .transpose()?;
+        let of_slurm =
+            |node: &String| descriptions.get(node).map(|node| node.switches.clone()).unwrap_or_default();
+        let above = |node: &String| {
+            scopes.as_ref().map_or_else(|| of_slurm(node), |scopes| vec![scopes[node].clone()])
+        };
+        Ok(self.nodes().into_iter().map(|node| (node.clone(), above(&node))).collect())
+    }
+
     fn cases(&self, notes: &mut Vec<String>) -> Vec<Case> {
+        if self.flags.pairwise {
+            return vec![Case {
+                test: ALL_REDUCE.program(),
+                data_type: self.config.limits.data_types[0].clone(),
+                ..Case::default()
+            }];
+        }
         let is_usual = |collective: &&Collective| {
             if self.flags.regression { *collective == ALL_REDUCE } else { collective.by_default }
         };
@@ -108,7 +135,8 @@ impl Request<'_> {
     fn configured_gpus(&self, notes: &mut Vec<String>) -> Result<Option<u32>> {
         let (config, file) = (self.config, self.flags.common.run.config.clone().unwrap_or_default());
         let (file, mut local) = (file.display(), config.local_ranks);
-        if self.is_between_nodes() {
+        // CVS's pairwise suite takes its nodes from the cluster too, whatever the config says.
+        if self.is_between_nodes() && !self.flags.pairwise {
             let nodes = self.allocation.map_or(1, |job| job.all_nodes().len() as u32);
             if let Some(asked) = config.nodes.filter(|&asked| asked != nodes) {
                 let fix =
@@ -125,7 +153,7 @@ impl Request<'_> {
                     each.saturating_mul(nodes)
                 );
             }
-        } else if let Some(asked) = config.nodes.filter(|&asked| asked > 1) {
+        } else if let Some(asked) = config.nodes.filter(|&asked| asked > 1 && !self.flags.pairwise) {
             notes.push(format!(
                 "{file}: no_of_nodes is {asked}, but each node ran alone, so no network was tested."
             ));
@@ -141,9 +169,13 @@ impl Request<'_> {
     }
 
     /// `descriptions` are those of the nodes that answered; there are none before the first snapshot.
-    pub fn settings(&self, descriptions: &[&Description], notes: &mut Vec<String>) -> Result<Settings> {
+    pub fn settings(
+        &self,
+        descriptions: &BTreeMap<&String, &Description>,
+        notes: &mut Vec<String>,
+    ) -> Result<Settings> {
         // The most, so that a node which has lost a GPU fails and does not shrink the test.
-        let present = descriptions.iter().map(|node| node.gpus).max().unwrap_or(0);
+        let present = descriptions.values().map(|node| node.gpus).max().unwrap_or(0);
         let given = self.allocation.map(|job| job.gpus_per_node).filter(|&given| given > 0);
         let configured = self.configured_gpus(notes)?;
         let gpus_per_node = configured.or(given).unwrap_or(present);
@@ -154,6 +186,9 @@ impl Request<'_> {
             options.gpus_per_process,
             counted(gpus_per_node as usize, "GPU")
         );
+        if self.flags.pairwise {
+            options.checks = options.checks.max(1);
+        }
         if self.is_one_process() {
             options.gpus_per_process = gpus_per_node.max(1);
         }
@@ -170,12 +205,13 @@ impl Request<'_> {
         let hidden_gpus = if configured.is_some() { 0 } else { present.saturating_sub(gpus_per_node) };
         let has_no_gres = self.allocation.is_some() && given.is_none();
         Ok(Settings {
+            pairwise: self.flags.pairwise.then(|| self.switches(descriptions)).transpose()?,
             least_ranks: None,
             cases: self.cases(notes),
             layout: Some(Layout { groups, gpus_per_node, hidden_gpus, has_no_gres, options }),
-            collects: self.collects(),
+            collects: if self.flags.pairwise { Vec::new() } else { self.collects() },
             limits: self.config.limits.clone(),
-            found_nic_model: shared(descriptions.iter().map(|node| &node.nic_model)).cloned().flatten(),
+            found_nic_model: shared(descriptions.values().map(|node| &node.nic_model)).cloned().flatten(),
             watch: self.config.watch.clone(),
         })
     }

@@ -30,6 +30,8 @@ pub struct Series<'a> {
     hangs: BTreeMap<String, (u32, Setting)>,
     /// Why nothing more is launched.
     given_up: Option<String>,
+    /// What earlier steps have measured, which is taken over and not launched again.
+    pub finished: Vec<Attempt>,
 }
 
 impl<'a> Series<'a> {
@@ -40,7 +42,16 @@ impl<'a> Series<'a> {
         step: &'a StepDir,
     ) -> Series<'a> {
         let launcher = commands.request.launchers()[0];
-        Series { commands, settings, supervisor, step, launcher, hangs: BTreeMap::new(), given_up: None }
+        Series {
+            commands,
+            settings,
+            supervisor,
+            step,
+            launcher,
+            hangs: BTreeMap::new(),
+            given_up: None,
+            finished: Vec::new(),
+        }
     }
 
     /// The attempt that counts for each group. `save` gets every attempt as soon as it is made.
@@ -53,6 +64,12 @@ impl<'a> Series<'a> {
         let (program, answering) = (self.program(case), BTreeSet::from_iter(answering));
         let (mut attempts, mut groups) = (Vec::new(), Vec::new());
         for group in &self.commands.layout.groups {
+            if let Some(earlier) =
+                self.finished.iter().find(|earlier| earlier.case == case && earlier.nodes == *group)
+            {
+                attempts.push(earlier.clone());
+                continue;
+            }
             match self.obstacle(case, group, &answering).or(program.clone().err()) {
                 Some(ending) => attempts.push(not_made(case, group, ending)),
                 None => groups.push(group.clone()),

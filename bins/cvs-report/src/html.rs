@@ -64,6 +64,9 @@ fn entries(findings: &[Finding]) -> Vec<serde_json::Value> {
     let entry = |finding: &Finding| {
         json!({
             "kind": finding.kind,
+            "code": printable(&finding.code),
+            "evidence": finding.evidence,
+            "drain": finding.drain(),
             "place": printable(&finding.place()),
             "checks": printable(&finding.checks.iter().map(|name| name.rsplit('/').next().unwrap_or(name)).collect::<Vec<_>>().join(", ")),
             "summary": printable(&finding.summary),

@@ -12,11 +12,18 @@ use serde::Serialize;
 const FORMAT: u32 = 1;
 
 #[derive(Serialize)]
+struct Fault<'a> {
+    #[serde(flatten)]
+    finding: &'a Finding,
+    drain: Option<String>,
+}
+
+#[derive(Serialize)]
 struct Report<'a> {
     format: u32,
     verdict: Verdict,
     nodes: BTreeMap<&'a str, Status>,
-    findings: &'a [Finding],
+    findings: Vec<Fault<'a>>,
     warnings: &'a [Finding],
     unknown: Vec<Finding>,
     waived: Vec<Finding>,
@@ -31,7 +38,11 @@ pub fn render(assessment: &Assessment) -> Result<Vec<u8>> {
         format: FORMAT,
         verdict: assessment.verdict(),
         nodes: assessment.nodes().into_iter().collect(),
-        findings: &assessment.findings,
+        findings: assessment
+            .findings
+            .iter()
+            .map(|finding| Fault { finding, drain: finding.drain() })
+            .collect(),
         warnings: &assessment.warnings,
         unknown: assessment.unknowns(),
         waived: assessment.by_reason(Status::Waived),

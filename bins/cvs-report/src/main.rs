@@ -15,6 +15,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use cvs_judge::assessment::Verdict;
 use cvs_judge::summary;
 use cvs_model::config::ConfigFile;
 use cvs_model::rundir::Run;
@@ -95,7 +96,22 @@ fn run(flags: &Flags) -> Result<u8> {
     let page = flags.html.clone().or(is_default.then(|| flags.run_dirs[0].join("report.html")));
     if page.is_some() || flags.csv.is_some() {
         let table = Table::merge(&assessment)?;
-        write(page.as_deref(), || html::render(&runs, &assessment, &table))?;
+        let draft = page
+            .as_ref()
+            .map(|page| if is_default { page.with_file_name(".report.html") } else { page.clone() });
+        let written = write(draft.as_deref(), || html::render(&runs, &assessment, &table));
+        if let Some((draft, page)) = draft.zip(page.as_ref()).filter(|_| is_default) {
+            // On a full disk the earlier page is kept, and a failure still shows as one.
+            if let Err(error) = written.and_then(|()| Ok(std::fs::rename(&draft, page)?)) {
+                let _ = std::fs::remove_file(draft);
+                let code =
+                    if assessment.verdict() == Verdict::Fail { Verdict::Fail } else { Verdict::Incomplete }
+                        .code();
+                return Ok(terminal::complain(PROGRAM, &error, code));
+            }
+        } else {
+            written?;
+        }
         write(flags.csv.as_deref(), || csv::render(&assessment, &table))?;
     }
     write(flags.json.as_deref(), || json::render(&assessment))?;

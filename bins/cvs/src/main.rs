@@ -1,5 +1,10 @@
 //! `cvs`: the front door. It launches a suite, supervises it and has the report written.
 
+mod again;
+mod flags;
+mod job;
+mod relaunch;
+mod roster;
 mod run;
 mod suites;
 
@@ -23,6 +28,9 @@ Examples:
   cvs run hostcheck iommu_pt numa_balancing      only these cases
   cvs run rccl all_reduce_perf --config FILE     one collective, against the config's limits
   cvs generate heatmap -a results.json -r golden.json
+  cvs run fabric --quick                         every node and uplink, in a few rounds
+  cvs run --resume --out run                     what an interrupted run still lacks
+  cvs run --only-failed --out run --note 'new cable'
   cvs list hostcheck
 
 Exit codes: 0 pass, 1 fail, 2 bad usage or config, 3 incomplete.";
@@ -39,7 +47,7 @@ struct Flags {
 enum Command {
     /// Run a suite on the current allocation, or with no Slurm on this machine, and write RUN_DIR/report.html
     #[command(after_help = EXAMPLES)]
-    Run(run::Flags),
+    Run(Box<flags::Flags>),
     /// List the suites, or one suite's cases
     List {
         #[arg(value_parser = Suite::named)]

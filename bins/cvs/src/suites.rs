@@ -38,7 +38,7 @@ const RCCL: Suite = Suite {
     longest_timeout: Duration::MAX,
 };
 
-pub static SUITES: [Suite; 5] = [
+pub static SUITES: [Suite; 6] = [
     Suite {
         name: "hostcheck",
         aliases: &[],
@@ -70,6 +70,13 @@ pub static SUITES: [Suite; 5] = [
         aliases: &[],
         about: "Collectives under every combination of settings, ranked",
         start: Start::Here(&["--regression"]),
+        ..RCCL
+    },
+    Suite {
+        name: "rccl_pairwise",
+        aliases: &[],
+        about: "All-reduce on nodes, pairs, leaves and all, to name a bad node with no published limit",
+        start: Start::Here(&["--pairwise"]),
         ..RCCL
     },
 ];

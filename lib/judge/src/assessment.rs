@@ -92,6 +92,8 @@ impl Assessment {
     /// What was planned and could not be checked, one entry a reason.
     pub fn unknowns(&self) -> Vec<Finding> {
         let damage = self.damage.iter().map(|damage| Finding {
+            code: "run.damaged".into(),
+            evidence: Vec::new(),
             kind: finding::Kind::Node,
             nodes: Vec::new(),
             device: None,

@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::check::{Check, Status};
 
 const MOST_NAMED_DEVICES: usize = 4;
+pub const MOST_EVIDENCE: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,16 +40,42 @@ impl Kind {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
+    /// Names the kind of fault, and does not change between releases.
+    pub code: String,
     pub kind: Kind,
     pub nodes: Vec<String>,
     pub device: Option<String>,
     pub summary: String,
+    /// What was seen, a line each.
+    pub evidence: Vec<String>,
     pub advice: String,
     /// The `suite/test` of each check that this explains.
     pub checks: Vec<String>,
 }
 
 impl Finding {
+    /// The command that would take its nodes out of service. We never run it.
+    pub fn drain(&self) -> Option<String> {
+        let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
+        let (nodes, reason) = (quoted(&hostlist::fold(&self.nodes)), quoted(&format!("cvs: {}", self.code)));
+        (self.kind.excludes_nodes() && !self.nodes.is_empty())
+            .then(|| format!("scontrol update nodename={nodes} state=drain reason={reason}"))
+    }
+
+    /// Takes in what another finding has to say of the same part.
+    pub fn absorb(&mut self, other: Finding) {
+        if !self.summary.contains(&other.summary) {
+            self.summary = format!("{}; {}", self.summary, other.summary);
+            self.evidence.extend(other.evidence);
+        }
+        if !self.advice.contains(&other.advice) {
+            self.advice = format!("{} {}", self.advice, other.advice);
+        }
+        self.checks.extend(other.checks);
+        self.checks.sort();
+        self.checks.dedup();
+    }
+
     /// The part, in a few words.
     pub fn place(&self) -> String {
         let nodes = hostlist::fold(&self.nodes);
@@ -90,7 +117,13 @@ pub fn group<'a>(
     }
     let findings = alike.into_iter().map(|((.., devices), (check, mut nodes))| {
         nodes.sort_by(|a, b| hostlist::natural_order(a, b));
+        let (device, found) = (
+            check.device.iter().map(|device| format!(" {device}")),
+            check.found.as_ref().unwrap_or(&check.detail),
+        );
         Finding {
+            code: format!("{}.{}", check.suite, check.test),
+            evidence: vec![format!("{} on {}{}: {found}", check.test, check.node, String::from_iter(device))],
             kind: if nodes.len() > 1 && nodes.len() == examined(check) { Kind::Cluster } else { check.part },
             nodes,
             device: (!devices.is_empty()).then(|| Vec::from_iter(devices).join(",")),
@@ -111,19 +144,33 @@ pub fn join(findings: Vec<Finding>, belong_together: impl Fn(&Finding, &Finding)
             of_part.push(finding);
             continue;
         };
-        if !joined.summary.contains(&finding.summary) {
-            joined.summary = format!("{}; {}", joined.summary, finding.summary);
-        }
-        if !joined.advice.contains(&finding.advice) {
-            joined.advice = format!("{} {}", joined.advice, finding.advice);
-        }
-        joined.checks.extend(finding.checks);
-        joined.checks.sort();
-        joined.checks.dedup();
+        joined.absorb(finding);
     }
     let mut findings: Vec<Finding> = parts.into_values().flatten().collect();
     sort(&mut findings);
     findings
+}
+
+/// One list from those of several rails. A node that is bad on them all is at fault itself, and else its NIC.
+pub fn across_rails(rails: Vec<(String, Vec<Finding>)>) -> Vec<Finding> {
+    let mut bad_rails: BTreeMap<Vec<String>, BTreeSet<&str>> = BTreeMap::new();
+    for (rail, findings) in &rails {
+        for finding in findings.iter().filter(|finding| finding.kind == Kind::Node) {
+            bad_rails.entry(finding.nodes.clone()).or_default().insert(rail);
+        }
+    }
+    let on_rail = |rail: &String, finding: &Finding| match finding.kind {
+        Kind::Node if bad_rails[&finding.nodes].len() == rails.len() => finding.clone(),
+        Kind::Node => Finding { kind: Kind::Nic, device: Some(rail.clone()), ..finding.clone() },
+        _ => Finding { device: finding.device.clone().or(Some(rail.clone())), ..finding.clone() },
+    };
+    join(
+        rails
+            .iter()
+            .flat_map(|(rail, findings)| findings.iter().map(move |finding| on_rail(rail, finding)))
+            .collect(),
+        |_, _| true,
+    )
 }
 
 /// Faulty nodes first, by name; then what belongs to no one node.

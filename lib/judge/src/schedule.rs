@@ -54,15 +54,49 @@ pub fn sweep_meeting(endpoints: u32, round: u32, endpoint: u32) -> Option<Meetin
     (partner < endpoints).then(|| Meeting::both_ways(endpoint, partner))
 }
 
-/// Rounds that measure each suspect (from, to) again. A pair has its round to itself, so that congestion
-/// shows, unless that would take more than `most_rounds`: then as few as possible share one.
-pub fn retest_rounds(suspects: &[(u32, u32)], most_rounds: usize) -> Vec<Vec<Meeting>> {
+fn meetings(directions: &[(u32, u32)]) -> BTreeMap<(u32, u32), Meeting> {
     let mut meetings = BTreeMap::new();
-    for &(from, to) in suspects {
+    for &(from, to) in directions {
         let unplanned = Meeting { upward: false, downward: false, ..Meeting::both_ways(from, to) };
         let meeting = meetings.entry((unplanned.low, unplanned.high)).or_insert(unplanned);
         *(if from < to { &mut meeting.upward } else { &mut meeting.downward }) = true;
     }
+    meetings
+}
+
+/// Few rounds that measure each (from, to): under twice as many as one endpoint has partners.
+pub fn packed_rounds(directions: &[(u32, u32)], endpoints: u32) -> Vec<Vec<Meeting>> {
+    let mut meetings = Vec::from_iter(meetings(directions).into_values());
+    // Meetings with the same sum share no endpoint, as in the circle method.
+    meetings.sort_by_key(|meeting| (meeting.low + meeting.high) % endpoints);
+    let mut busy = vec![vec![0u64; (endpoints as usize).div_ceil(32)]; endpoints as usize];
+    let mut rounds: Vec<Vec<Meeting>> = Vec::new();
+    for meeting in meetings {
+        let [low, high] = [meeting.low, meeting.high].map(|end| end as usize);
+        let mut either = busy[low].iter().zip(&busy[high]).map(|(a, b)| a | b).enumerate();
+        let (word, bits) =
+            either.find(|&(_, bits)| bits != u64::MAX).expect("there is room for twice the endpoints");
+        [low, high].into_iter().for_each(|end| busy[end][word] |= 1 << bits.trailing_ones());
+        let round = 64 * word + bits.trailing_ones() as usize;
+        rounds.resize_with(rounds.len().max(round + 1), Vec::new);
+        rounds[round].push(meeting);
+    }
+    rounds
+}
+
+/// At most six partners each, for endpoints in the order of their switches: the two beside it, which
+/// share its leaf if any does, and four far off, which are reached through its uplink.
+pub fn quick_pairs(order: &[u32]) -> impl Iterator<Item = (u32, u32)> {
+    let count = order.len();
+    let at_distance =
+        move |distance: usize| (0..count).map(move |index| (order[index], order[(index + distance) % count]));
+    [1, count / 3 + 1, count.saturating_sub(1) / 2].into_iter().flat_map(at_distance).filter(|(a, b)| a != b)
+}
+
+/// Rounds that measure each suspect (from, to) again. A pair has its round to itself, so that congestion
+/// shows, unless that would take more than `most_rounds`: then as few as possible share one.
+pub fn retest_rounds(suspects: &[(u32, u32)], most_rounds: usize) -> Vec<Vec<Meeting>> {
+    let meetings = meetings(suspects);
     let width = meetings.len().div_ceil(most_rounds);
     let mut rounds: Vec<(Vec<Meeting>, BTreeSet<u32>)> = Vec::new();
     let mut first_open = 0;
@@ -108,8 +142,30 @@ mod tests {
         assert_eq!([2, 4, 5, 1024].map(round_count), [1, 3, 5, 1023]);
     }
 
+    #[test]
+    fn a_quick_run_takes_no_more_rounds_on_a_larger_cluster() {
+        for count in (2..40).chain([128, 1000, 1024, 4096]) {
+            let pairs = Vec::from_iter(quick_pairs(&Vec::from_iter(0..count)));
+            assert_eq!(BTreeSet::from_iter(pairs.iter().map(|pair| pair.0)).len() as u32, count);
+            assert!(packed_rounds(&pairs, count).len() <= 11, "{count}");
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn packed_rounds_cover_just_the_directions(pairs in prop::collection::btree_set((0u32..70, 0u32..70), 0..900)) {
+            let directions: Vec<_> = pairs.into_iter().filter(|(from, to)| from != to).collect();
+            let rounds = packed_rounds(&directions, 70);
+            let mut covered: Vec<_> = rounds.iter().flatten().flat_map(Meeting::directions).collect();
+            covered.sort();
+            prop_assert_eq!(&covered, &directions);
+            for round in &rounds {
+                let busy = BTreeSet::from_iter(round.iter().flat_map(|meeting| [meeting.low, meeting.high]));
+                prop_assert_eq!(busy.len(), 2 * round.len());
+            }
+        }
 
         #[test]
         fn retests_cover_just_the_suspects_in_disjoint_rounds(

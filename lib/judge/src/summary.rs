@@ -51,6 +51,15 @@ pub fn render(assessment: &Assessment) -> String {
     let exclude = assessment.exclude();
     if !exclude.is_empty() {
         lines.extend([String::new(), format!("To keep jobs off the faulty nodes: --exclude={exclude}")]);
+        lines.push("To drain them, once you have checked the findings:".into());
+        lines.extend(
+            assessment
+                .findings
+                .iter()
+                .filter_map(Finding::drain)
+                .take(MOST_ENTRIES)
+                .map(|drain| format!("  {drain}")),
+        );
     }
     render_troubles(assessment) + &as_text(&lines)
 }

@@ -1,10 +1,12 @@
 //! The flags that every measuring binary takes.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use cvs_model::config::{ConfigFile, value};
+use cvs_model::config::{ConfigFile, MAX_BYTES, value};
+use cvs_model::text::read_file;
 
 use crate::task::variable;
 
@@ -45,8 +47,31 @@ impl RunFlags {
     }
 
     pub fn config_file(&self, run_dir: &Path) -> Result<Option<ConfigFile>> {
-        self.config.as_ref().map(|path| ConfigFile::read(path, run_dir)).transpose()
+        self.config
+            .as_ref()
+            .map(|path| ConfigFile::of_text(path, &carried_text("CONFIG", path)?, run_dir))
+            .transpose()
     }
+}
+
+/// Starts the variables in which a supervisor gives its tasks a file's text, since they may not see the file.
+pub const CARRIED: &str = "CVS_TEXT_OF_";
+
+/// The variable that carries the file of a flag, unless it is too large for one.
+pub fn carry(flag: &str, path: &Path) -> Result<Option<(String, String)>> {
+    const MOST_BYTES: usize = 100_000;
+    let text =
+        Some(read_file(path, MAX_BYTES)?).filter(|text| text.len() <= MOST_BYTES && !text.contains('\0'));
+    Ok(text.map(|text| (format!("{CARRIED}{flag}"), text)))
+}
+
+fn carried_text(flag: &str, path: &Path) -> Result<String> {
+    variable(&format!("{CARRIED}{flag}")).map_or_else(|| read_file(path, MAX_BYTES), Ok)
+}
+
+/// The scope of each of `nodes`, by the file of `--scopes`.
+pub fn scopes(path: &Path, nodes: &[String]) -> Result<BTreeMap<String, String>> {
+    cvs_model::scopes::parse(&path.display().to_string(), &carried_text("SCOPES", path)?, nodes)
 }
 
 /// UTC to the second, in a form fit for a file name.

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use cvs_model::relay::{self, Inbox};
 use cvs_model::snapshot::{Observation, Seen};
-use cvs_model::terminal::say;
 use cvs_node::child::CommandLine;
 
 use crate::launcher::first_words;
@@ -14,18 +14,12 @@ use crate::slurm::Allocation;
 use crate::supervisor::{Ended, Supervisor};
 use crate::task;
 
-const MARK: &str = "@cvs-snapshot ";
-/// srun mixes the lines of its tasks once they pass 1,024 bytes.
-const CHARACTERS_A_LINE: usize = 200;
 /// For a node's reads, and as much again for srun.
 const DEADLINE: Duration = Duration::from_secs(30);
 
 /// Hands an observation to the suite that asked for it.
 pub fn send(observation: &Observation) -> Result<()> {
-    let text = Vec::from_iter(serde_json::to_string(observation)?.chars());
-    for piece in text.chunks(CHARACTERS_A_LINE) {
-        say(&format!("{MARK}{} {}$", observation.node, String::from_iter(piece)));
-    }
+    relay::send(&observation.node, &serde_json::to_string(observation)?);
     Ok(())
 }
 
@@ -82,11 +76,12 @@ impl<'a> Observer<'a> {
             return Vec::new();
         }
         let (mut texts, mut errors) = (BTreeMap::<String, String>::new(), String::new());
+        let mut inbox = Inbox::default();
         let ended = supervisor.follow(&self.command(during), 2 * DEADLINE, None, |line| {
-            match line.split_once(MARK).and_then(|(_, rest)| rest.strip_suffix('$')?.split_once(' ')) {
-                Some((node, piece)) => texts.entry(node.into()).or_default().push_str(piece),
-                None if errors.len() < 1000 => errors += &format!("{line}\n"),
-                None => {}
+            if Inbox::is_for_it(line) {
+                texts.extend(inbox.take(line).map(|(node, text)| (node.into(), text)));
+            } else if errors.len() < 1000 {
+                errors += &format!("{line}\n");
             }
             false
         });

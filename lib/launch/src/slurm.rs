@@ -1,5 +1,6 @@
 //! The allocation that we run in, and the steps that we start in it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,6 +12,7 @@ use crate::task::{SrunTask, variable};
 /// Longer than Slurm's own time-out for a message, so that its error is the one that is seen.
 pub const QUERY_DEADLINE: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub struct Allocation {
     pub nodes: Vec<String>,
     /// Those of the job's nodes that Slurm has since taken away from it.
@@ -66,6 +68,12 @@ impl Allocation {
     /// Those that the job still has. A step that names any other is refused as a whole.
     pub fn remaining_nodes(&self) -> Result<Vec<String>> {
         nodes_of(&variable("SLURM_JOB_ID").unwrap_or_default())
+    }
+
+    /// The same job, in which the other nodes count as lost.
+    pub fn narrowed_to(&self, nodes: &[String]) -> Allocation {
+        let (nodes, lost_nodes) = self.all_nodes().into_iter().partition(|node| nodes.contains(node));
+        Allocation { nodes, lost_nodes, ..self.clone() }
     }
 
     /// Those that a step is expected on, lost or not.
@@ -131,6 +139,27 @@ fn nodes_of(job: &str) -> Result<Vec<String>> {
     let answer = child::output(&query, QUERY_DEADLINE)?;
     ensure!(answer.status.success(), "squeue does not know job {job}: {}", answer.stderr.trim());
     hostlist::expand(answer.stdout.lines().next().unwrap_or_default()).context("squeue")
+}
+
+/// Each node's state, and the reason that Slurm or an administrator gave for it.
+pub fn states(nodes: &[String]) -> BTreeMap<String, String> {
+    let query = CommandLine::new(["sinfo", "--noheader", "--all", "--Node", "--format=%N|%T|%E"])
+        .with([format!("--nodes={}", hostlist::fold(nodes))]);
+    let Some(answer) = child::output(&query, QUERY_DEADLINE).ok().filter(|answer| answer.status.success())
+    else {
+        return nodes.iter().map(|node| (node.clone(), "sinfo does not say why".into())).collect();
+    };
+    let mut states =
+        BTreeMap::from_iter(nodes.iter().map(|node| (node.clone(), "Slurm has no such node".into())));
+    for line in answer.stdout.lines() {
+        if let [node, state, reason] = Vec::from_iter(line.splitn(3, '|'))[..] {
+            let reason = if reason == "none" { String::new() } else { format!(", \"{reason}\"") };
+            states.entry(node.into()).and_modify(|text| {
+                *text = format!("Slurm has it as {}{reason}", state.trim_end_matches('*'))
+            });
+        }
+    }
+    states
 }
 
 fn inherited_gpu_requests() -> Vec<String> {

@@ -1,6 +1,5 @@
 //! Runs one step to its end, or ends it. It uses no MPI, so that it outlives any rank.
 
-use std::fs::File;
 use std::io::Write;
 use std::process::Command;
 use std::sync::Arc;
@@ -8,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use cvs_model::relay::Inbox;
+use cvs_model::rundir::StepDir;
 use cvs_node::child::{Child, CommandLine, Event, shell_status};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
@@ -107,8 +108,9 @@ impl Supervisor {
         bail!(INTERRUPTED)
     }
 
-    /// The error says how the step ended, if not well. Its output goes to `log`.
-    pub fn run(&self, command: &CommandLine, nodes: usize, mut log: File) -> Result<()> {
+    /// The error says how the step ended, if not well. Its output, and what its tasks relay, is saved in `step`.
+    pub fn run(&self, command: &CommandLine, nodes: usize, step: &StepDir) -> Result<()> {
+        let (mut log, mut inbox) = (step.raw_file("launch.log")?, Inbox::default());
         writeln!(log, "$ {}", shell_line(command))?;
         let mut child = Child::spawn(command)?;
         let mut progress = Progress::for_a_person();
@@ -125,6 +127,13 @@ impl Supervisor {
                     return Ok(());
                 }
             };
+            if Inbox::is_for_it(&line) {
+                if let Some(Err(error)) = inbox.take(&line).map(|(name, text)| step.receive(name, &text)) {
+                    child.stop();
+                    return Err(error);
+                }
+                continue;
+            }
             match Signal::parse(&line) {
                 Some(Signal::At { done, total, label }) => progress.show(done, total, &label),
                 Some(Signal::NodeDone) => {
@@ -160,7 +169,8 @@ pub fn shell_line(command: &CommandLine) -> String {
         Some((flag, value)) => format!("{}={}", quote(flag), quote(value)),
         None => quote(word),
     };
-    let set = command.set.iter().map(|(name, value)| format!("{name}={}", quote(value)));
+    let shown = command.set.iter().filter(|(name, _)| !name.starts_with(crate::flags::CARRIED));
+    let set = shown.map(|(name, value)| format!("{name}={}", quote(value)));
     let unset = command.unset.iter().map(|variable| format!("env -u {variable}"));
     set.chain(unset).chain(command.arguments.iter().map(word)).collect::<Vec<_>>().join(" ")
 }

@@ -1,9 +1,12 @@
 //! Who this process is, as its launcher's environment tells it.
 
+use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use cvs_model::hostlist;
+use cvs_model::plan::Launch;
+use cvs_model::rundir::StepDir;
 
 use crate::flags::timestamp;
 
@@ -60,6 +63,17 @@ pub fn mpirun_ranks() -> Option<u32> {
 pub fn fresh_step_id(suite: &str) -> String {
     let microseconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_micros();
     format!("{suite}-{}-{microseconds:06}-{}", timestamp(), std::process::id())
+}
+
+/// Set by the supervisor for its tasks.
+pub const RUN_ID: &str = "CVS_RUN_ID";
+
+/// Joins a step. Where a supervisor has made it and this node cannot see it, the records go through our output.
+pub fn join_step(run_dir: &Path, id: &str, launch: &Launch) -> Result<StepDir> {
+    match variable(RUN_ID).filter(|_| !StepDir::exists(run_dir, id)) {
+        Some(run_id) => Ok(StepDir::relayed(run_id, id)),
+        None => StepDir::join(run_dir, id, launch),
+    }
 }
 
 /// One task of an `srun`.

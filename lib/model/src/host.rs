@@ -154,6 +154,9 @@ pub struct Nic {
     /// `vendor:device`, which is the same for every board with one chip.
     pub pci_id: Option<String>,
     pub firmware: Reading<String>,
+    /// It serves as a serial number.
+    #[serde(default)]
+    pub guid: Option<String>,
     pub ports: Reading<Vec<Port>>,
 }
 

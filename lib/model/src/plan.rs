@@ -16,7 +16,7 @@ pub struct Manifest {
 }
 
 /// `launch.json`: written before anything starts, so that a step which never starts is still expected.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Launch {
     pub suite: String,
     pub nodes: Vec<String>,
@@ -25,12 +25,52 @@ pub struct Launch {
     pub command: Vec<String>,
     /// What the supervisor saw go wrong.
     pub trouble: Option<String>,
+    /// The supervisor's host, until it has seen the step end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open_on: Option<String>,
+    /// What followed `cvs run`, for running it again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub request: Vec<String>,
+    /// Nodes that were dropped before this step, and whose results it therefore does not owe.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
+    /// A step that has these is a roll call, and has nothing else.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub absences: Vec<Absence>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Absence {
+    pub nodes: Vec<String>,
+    pub kind: AbsenceKind,
+    /// What was seen, in words.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AbsenceKind {
+    /// It was expected, and the job does not have it.
+    NotAllocated,
+    /// It runs no task, or Slurm has taken it from the job.
+    Unresponsive,
+    /// It runs tasks, and no message passes between them and the other nodes.
+    CutOff,
+}
+
+/// The operator's word that these nodes were mended before the step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Repair {
+    pub nodes: Vec<String>,
+    pub note: String,
 }
 
 impl Launch {
     pub fn now(suite: &str, nodes: Vec<String>, command: Vec<String>) -> Launch {
         let started = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
-        Launch { suite: suite.into(), nodes, started, command, trouble: None }
+        Launch { suite: suite.into(), nodes, started, command, ..Launch::default() }
     }
 }
 
@@ -53,6 +93,8 @@ pub struct Plan {
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
     Sweep,
+    /// It goes on where an earlier step stopped.
+    Rerun,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -77,6 +77,9 @@ pub struct LogChanges {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Description {
     pub host_name: String,
+    /// From the top of Slurm's topology down to the leaf.
+    #[serde(default)]
+    pub switches: Vec<String>,
     /// As a job sees them, so each partition counts.
     pub gpus: u32,
     /// The active ports of the NICs that serve the GPUs, such as `mlx5_0:1`.

@@ -1,6 +1,6 @@
 //! Child processes, each in a process group of its own, with its output drained and an end that is certain.
 
-use std::io::{BufReader, Read};
+use std::io::{BufReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
@@ -27,6 +27,8 @@ pub struct CommandLine {
     pub unset: Vec<String>,
     /// Those that it gets on top of ours.
     pub set: Vec<(String, String)>,
+    /// Its standard input.
+    pub input: Option<String>,
 }
 
 impl CommandLine {
@@ -62,12 +64,15 @@ impl Child {
         let mut child = builder
             .envs(command.set.clone())
             .args(arguments)
-            .stdin(Stdio::null())
+            .stdin(if command.input.is_some() { Stdio::piped() } else { Stdio::null() })
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0)
             .spawn()
             .with_context(|| format!("cannot run {program}"))?;
+        if let Some((mut pipe, input)) = child.stdin.take().zip(command.input.clone()) {
+            thread::spawn(move || pipe.write_all(input.as_bytes()));
+        }
         let (sender, events) = mpsc::sync_channel(QUEUED_LINES);
         forward(child.stdout.take(), sender.clone(), Event::Stdout);
         forward(child.stderr.take(), sender.clone(), Event::Stderr);

@@ -64,6 +64,7 @@ fn read(tree: &Tree, name: String) -> Option<Nic> {
         model: tree.line(&format!("{directory}/board_id")).ok().or_else(pci_id),
         pci_id: pci_id(),
         firmware: tree.line(&format!("{directory}/fw_ver")),
+        guid: tree.line(&format!("{directory}/node_guid")).ok(),
         ports: ports
             .map(|numbers| numbers.into_iter().map(|number| port(tree, &directory, number)).collect()),
         name,

@@ -3,6 +3,7 @@
 pub mod watchdog;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,7 @@ use watchdog::Watchdog;
 
 /// Lower tags are free for measurements.
 const HEARTBEAT: Tag = 100;
+const GREETING: Tag = 101;
 const LONGEST_NAP: Duration = Duration::from_millis(5);
 
 pub struct Ranks {
@@ -94,6 +96,32 @@ impl Ranks {
         };
         let unfinished = self.heartbeats.take().into_iter().filter_map(|request| request.test().err());
         self.heartbeats.replace(unfinished.chain(others.map(send)).collect());
+    }
+
+    /// Sends to each of `peers`, and calls `on_heard` as each one's message comes. No dead peer holds up another.
+    pub fn greet(&self, peers: &BTreeSet<u32>, on_heard: impl Fn(u32)) {
+        let send = |&peer: &u32| {
+            self.world.process_at_rank(peer as i32).immediate_send_with_tag(
+                StaticScope,
+                &[0u8; 0][..],
+                GREETING,
+            )
+        };
+        let sends = Vec::from_iter(peers.iter().map(send));
+        let mut heard = 0;
+        while heard < peers.len() {
+            let Some((greeting, status)) =
+                self.world.any_process().immediate_matched_probe_with_tag(GREETING)
+            else {
+                thread::sleep(Duration::from_millis(1));
+                continue;
+            };
+            greeting.matched_receive_into(&mut [0u8; 0][..]);
+            on_heard(status.source_rank() as u32);
+            self.watchdog.progress();
+            heard += 1;
+        }
+        sends.into_iter().for_each(Request::wait_without_status);
     }
 
     /// Waits for all ranks. It sleeps where MPI would spin, so that those still measuring have the CPUs.

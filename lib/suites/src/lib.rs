@@ -1,8 +1,11 @@
 //! A module a suite: its config, its parsers and its rules. Nothing here does I/O.
 
+mod absences;
 pub mod fabric;
 pub mod hostcheck;
 pub mod rccl;
+mod repairs;
+mod stories;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,6 +15,8 @@ use cvs_judge::check::{Check, Status};
 use cvs_judge::finding;
 use cvs_model::config::ConfigFile;
 use cvs_model::rundir::{RankFile, Run, Step};
+
+pub use absences::ROLL_CALL;
 
 const SUITES: [&str; 4] = [hostcheck::SUITE, hostcheck::snapshot::SUITE, fabric::SUITE, rccl::SUITE];
 
@@ -33,17 +38,37 @@ impl Overrides {
     }
 }
 
-/// Judges whole runs as one. Where steps repeat a check, the later one counts.
-pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
+/// The steps that measured something, oldest first.
+pub fn steps_of<'a>(runs: &'a [Run], suite: &str) -> Vec<&'a Step> {
+    of_suite(&in_order(runs), suite)
+}
+
+fn in_order(runs: &[Run]) -> Vec<&Step> {
     let mut steps: Vec<&Step> = runs.iter().flat_map(|run| &run.steps).collect();
     steps.sort_by_key(|step| &step.launch.started);
-    let of_suite =
-        |suite: &str| Vec::from_iter(steps.iter().copied().filter(|step| step.launch.suite == suite));
+    steps
+}
 
-    let mut assessment = hostcheck::assess(&of_suite(hostcheck::SUITE), overrides);
-    assessment.absorb(fabric::assess(&of_suite(fabric::SUITE), overrides));
-    assessment.absorb(rccl::assess(&of_suite(rccl::SUITE), overrides));
-    assessment.absorb(hostcheck::snapshot::assess_steps(&of_suite(hostcheck::snapshot::SUITE)));
+fn of_suite<'a>(steps: &[&'a Step], suite: &str) -> Vec<&'a Step> {
+    steps
+        .iter()
+        .copied()
+        .filter(|step| step.launch.suite == suite && step.launch.absences.is_empty())
+        .collect()
+}
+
+fn assess_steps(steps: &[&Step], overrides: &Overrides) -> Assessment {
+    let mut assessment = hostcheck::assess(&of_suite(steps, hostcheck::SUITE), overrides);
+    assessment.absorb(fabric::assess(&of_suite(steps, fabric::SUITE), overrides));
+    assessment.absorb(rccl::assess(&of_suite(steps, rccl::SUITE), overrides));
+    assessment.absorb(hostcheck::snapshot::assess_steps(&of_suite(steps, hostcheck::snapshot::SUITE)));
+    assessment
+}
+
+/// Judges whole runs as one. Where steps repeat a check, the later one counts.
+pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
+    let steps = in_order(runs);
+    let mut assessment = assess_steps(&steps, overrides);
     for step in steps.iter().filter(|step| !SUITES.contains(&step.launch.suite.as_str())) {
         let suite = &step.launch.suite;
         assessment
@@ -54,6 +79,13 @@ pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
         assessment.damage.extend(run.damage.iter().cloned());
         vanished_steps(run, &mut assessment);
     }
+    absences::apply(&steps, &mut assessment);
+    repairs::apply(&steps, &mut assessment, |later| {
+        let mut since = assess_steps(later, overrides);
+        absences::apply(later, &mut since);
+        since
+    });
+    stories::join(&mut assessment);
     finding::sort(&mut assessment.findings);
     finding::sort(&mut assessment.warnings);
     let plans = steps.iter().filter_map(|step| step.plan.as_ref());
@@ -71,7 +103,7 @@ fn vanished_steps(run: &Run, assessment: &mut Assessment) {
         false => (run.manifest.nodes.iter().collect(), "its step is missing"),
     };
     for suite in &run.manifest.suites {
-        let steps = run.steps.iter().filter(|step| step.launch.suite == *suite);
+        let steps = of_suite(&Vec::from_iter(&run.steps), suite).into_iter();
         let covered = BTreeSet::from_iter(steps.flat_map(|step| &step.launch.nodes));
         let missing = expected.difference(&covered);
         assessment
@@ -86,8 +118,10 @@ fn vanished_steps(run: &Run, assessment: &mut Assessment) {
 /// The name of the one check that a step has when it left no plan.
 const LAUNCH: &str = "launch";
 
-const FRESH_RUN: &str =
-    "If it was repaired in between, judge the later step alone: run it with a fresh --out.";
+/// The code of a part that failed, and later passed.
+const INTERMITTENT: &str = "run.intermittent";
+
+const FRESH_RUN: &str = "If it was repaired in between, say so: cvs run --only-failed --note TEXT.";
 
 const RERUN: &str =
     "See that the node is up and shares the run directory (scontrol show node), then run again.";

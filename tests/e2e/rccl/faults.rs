@@ -185,3 +185,22 @@ fn the_result_file_of_a_failed_or_unfinished_run_does_not_import_as_a_pass() {
             .says("a run failed, or did not come to its end");
     }
 }
+
+#[test]
+fn a_resumed_run_launches_only_what_was_left_and_writes_whole_result_files() {
+    let scratch = with_tests(Scratch::new());
+    configure(
+        &scratch,
+        json!({"no_of_local_ranks": 2, "rccl_result_file": "r.json"}),
+        json!({"rccl_collective": ["gather_perf", "reduce_perf"]}),
+    );
+    let hook = "[ $0 = gather_perf ] || { kill $(cut -d\" \" -f4 /proc/$PPID/stat); sleep 9; }";
+    scratch.sh(&format!("STAND_IN_HOOK='{hook}' cvs run rccl --config c.json --out run")).exits(3);
+    scratch.sh("STAND_IN_HOOK='echo $0 >>seen' cvs run --resume --out run").exits(0);
+    scratch
+        .sh("STAND_IN_HOOK='echo $0 >>seen' cvs run --resume --out run")
+        .exits(0)
+        .says("nothing left to do");
+    assert_eq!(scratch.read("seen"), "reduce_perf\n");
+    assert_eq!(super::json_file(&scratch, "r.json").as_array().unwrap().len(), 100);
+}

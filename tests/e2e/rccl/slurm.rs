@@ -268,7 +268,7 @@ fn a_node_that_dies_in_a_collective_ends_the_run_with_a_report() {
     );
     lab::run(&scratch, "--nodes 2 --rate 800", &script)
         .exits(1)
-        .says("not run: node02 did not answer")
+        .says("going on without node02")
         .says("Report: ");
     assert_eq!(node_statuses(&scratch.report("run")), ["unknown", "fail"]);
 }
@@ -315,8 +315,8 @@ fn when_a_node_dies_the_others_go_on_alone() {
         "{JOB}; (until [ -e started ]; do sleep 0.1; done; slurm-lab kill node02; scontrol update node=node02 state=down reason=test) &
          STAND_IN_HOOK='[ $(hostname) != node02 ] || {{ touch started; sleep 30; }}' job -N3 share/rccl_singlenode.sbatch --config c.json --timeout 5 --out run"
     );
-    lab::run(&scratch, "--nodes 3", &script).exits(3).says("gather_perf float on node03");
-    assert_eq!(node_statuses(&scratch.report("run")), ["pass", "unknown", "pass"]);
+    lab::run(&scratch, "--nodes 3", &script).exits(1).says("gather_perf float on node03");
+    assert_eq!(node_statuses(&scratch.report("run")), ["pass", "fail", "pass"]);
 }
 
 #[test]
@@ -343,5 +343,44 @@ fn the_chain_reports_when_the_node_that_runs_its_script_dies() {
          until [ -e started ]; do sleep 0.1; done
          slurm-lab kill node02; scontrol update node=node02 state=down reason=test; {UNTIL_IDLE}"
     );
-    lab::run(&scratch, "--nodes 3 --rate 800", &script).exits(0).says("INCOMPLETE").says("has no end marker");
+    lab::run(&scratch, "--nodes 3 --rate 800", &script)
+        .exits(0)
+        .says("INCOMPLETE")
+        .says("the run stopped on node02");
+}
+
+#[test]
+fn with_no_limit_the_pairwise_run_names_a_slowed_node_among_eight() {
+    let Some(scratch) = cluster() else { return };
+    small(
+        &scratch,
+        json!({"no_of_local_ranks": 1, "start_msg_size": "2m", "end_msg_size": "2m", "pairwise_results_file": "pairs.json"}),
+    );
+    let script = "slurm-lab slow node06 100; $AS_USER salloc --exclusive -N8 cvs run rccl_pairwise --config c.json --out run";
+    lab::run(&scratch, "--nodes 8 --leaf 4 --rate 400", script)
+        .exits(1)
+        .says("all-reduce with 2 of 2 partners: slow");
+    assert_eq!(places(&scratch.report("run"), "findings"), ["node node06"]);
+    assert_eq!(
+        node_statuses(&scratch.report("run")),
+        ["pass", "pass", "pass", "pass", "pass", "fail", "pass", "pass"]
+    );
+    let results = super::json_file(&scratch, "pairs.json");
+    assert_eq!([&results["phase1"]["failed"], &results["phase2"]["excluded_nodes"]], [&json!(["node06"]); 2]);
+    assert_eq!(
+        (
+            &results["phase1"]["reference_node"],
+            results["phase2"]["final_valid_cluster"].as_array().unwrap().len()
+        ),
+        (&"node01".into(), 7)
+    );
+}
+
+#[test]
+fn the_pairwise_run_checks_data_and_traces_corruption_to_its_node() {
+    let Some(scratch) = cluster() else { return };
+    small(&scratch, json!({"no_of_local_ranks": 1, "end_msg_size": "1m", "check_iteration_count": 0}));
+    let script = "STAND_IN_NODE=node01 STAND_IN_FAULT=corrupt $AS_USER salloc --exclusive -N3 cvs run rccl_pairwise --config c.json --out run";
+    lab::run(&scratch, "--nodes 3 --rate 400", script).exits(1).says("wrong data");
+    assert_eq!(node_statuses(&scratch.report("run")), ["fail", "pass", "pass"]);
 }

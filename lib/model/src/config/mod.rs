@@ -31,6 +31,10 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     pub fn read(path: &Path, run_dir: &Path) -> Result<ConfigFile> {
+        ConfigFile::of_text(path, &text::read_file(path, MAX_BYTES)?, run_dir)
+    }
+
+    pub fn of_text(path: &Path, text: &str, run_dir: &Path) -> Result<ConfigFile> {
         let variable = |name| std::env::var(name).ok().filter(|value: &String| !value.is_empty());
         let user = ["USER", "LOGNAME", "USERNAME"].into_iter().find_map(variable).unwrap_or("root".into());
         let placeholders = vec![
@@ -41,7 +45,7 @@ impl ConfigFile {
             ("{node-dir-name}", "root".into()),
             ("{run_dir}", run_dir.display().to_string()),
         ];
-        let file = ConfigFile::parse(&path.display().to_string(), &text::read_file(path, MAX_BYTES)?)?;
+        let file = ConfigFile::parse(&path.display().to_string(), text)?;
         Ok(ConfigFile { placeholders, ..file })
     }
 

@@ -13,14 +13,46 @@ use tempfile::NamedTempFile;
 use super::{FORMAT, LAUNCH, MANIFEST, PLAN, Stamped, file_stem};
 use crate::plan::{Launch, Manifest, Plan};
 use crate::record::{Record, Start};
+use crate::relay;
 
 pub struct StepDir {
     run_id: String,
     id: String,
     path: PathBuf,
+    /// This task cannot see the directory, and has the supervisor write for it.
+    is_relayed: bool,
 }
 
 impl StepDir {
+    pub fn exists(run_dir: &Path, id: &str) -> bool {
+        run_dir.join("steps").join(id).join(LAUNCH).exists()
+    }
+
+    /// A step whose plan and records go to standard output.
+    pub fn relayed(run_id: String, id: &str) -> StepDir {
+        StepDir { run_id, id: id.into(), path: PathBuf::new(), is_relayed: true }
+    }
+
+    pub fn is_relayed(&self) -> bool {
+        self.is_relayed
+    }
+
+    pub fn run_id(&self) -> &str {
+        &self.run_id
+    }
+
+    /// Saves what a task has relayed.
+    pub fn receive(&self, name: &str, line: &str) -> Result<()> {
+        let path = self.path.join(name);
+        if name == PLAN {
+            return write_once(&path, &self.run_id, &serde_json::from_str::<Plan>(line)?);
+        }
+        ensure!(name.ends_with(".jsonl") && !name.contains('/'), "{name} is not a file of a step");
+        let file = File::options().create(true).append(true).open(&path);
+        file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()))
+            .with_context(|| cannot_write(&path))
+    }
+
     /// Joins step `id` of the run in `run_dir`, creating either where this task is the first.
     pub fn join(run_dir: &Path, id: &str, launch: &Launch) -> Result<StepDir> {
         Self::create(run_dir, id, launch).with_context(|| {
@@ -44,7 +76,7 @@ impl StepDir {
         let path = run_dir.join("steps").join(id);
         fs::create_dir_all(&path)?;
         write_once(&path.join(LAUNCH), &run_id, launch)?;
-        Ok(StepDir { run_id, id: id.into(), path })
+        Ok(StepDir { run_id, id: id.into(), path, is_relayed: false })
     }
 
     /// Whether `rank` has already written to step `id`.
@@ -54,6 +86,10 @@ impl StepDir {
 
     /// Offers a plan, and returns the one that the step has.
     pub fn agree_on(&self, plan: &Plan) -> Result<Plan> {
+        if self.is_relayed {
+            relay::send(PLAN, &serde_json::to_string(plan)?);
+            return Ok(plan.clone());
+        }
         write_once(&self.path.join(PLAN), &self.run_id, plan)?;
         Stamped::read_of_run(&self.path.join(PLAN), &self.run_id)
     }
@@ -83,7 +119,10 @@ impl StepDir {
 
     pub fn rank_writer(&self, node: &str, rank: u32) -> Result<RankWriter> {
         let path = self.path.join(file_stem(node, rank) + ".jsonl");
-        let file = File::create_new(&path).with_context(|| cannot_write(&path))?;
+        let file = (!self.is_relayed)
+            .then(|| File::create_new(&path))
+            .transpose()
+            .with_context(|| cannot_write(&path))?;
         let mut writer = RankWriter { file, path, records: 0 };
         let (run_id, step) = (self.run_id.clone(), self.id.clone());
         writer.write_line(&Record::Start(Start { format: FORMAT, run_id, step, node: node.into(), rank }))?;
@@ -109,7 +148,8 @@ pub fn snapshot_path(run_dir: &Path, step: Option<&str>, node: &str) -> PathBuf 
 
 /// A rank's file. It is not buffered, so a rank that is killed loses nothing that it appended.
 pub struct RankWriter {
-    file: File,
+    /// `None` where it is relayed.
+    file: Option<File>,
     path: PathBuf,
     records: usize,
 }
@@ -125,9 +165,12 @@ impl RankWriter {
     }
 
     fn write_line(&mut self, record: &Record) -> Result<()> {
-        let mut line = serde_json::to_vec(record)?;
-        line.push(b'\n');
-        self.file.write_all(&line).with_context(|| cannot_write(&self.path))
+        let line = serde_json::to_string(record)?;
+        let Some(file) = &mut self.file else {
+            relay::send(&self.path.to_string_lossy(), &line);
+            return Ok(());
+        };
+        file.write_all((line + "\n").as_bytes()).with_context(|| cannot_write(&self.path))
     }
 }
 

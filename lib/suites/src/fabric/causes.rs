@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cvs_judge::check::Status;
 use cvs_judge::diagnosis::{self, Cause, Observation, Way};
-use cvs_judge::finding::{Finding, Kind};
+use cvs_judge::finding::{Finding, Kind, MOST_EVIDENCE};
 use cvs_judge::pairwise::{Better, Cell, Matrix};
 use cvs_model::hostlist;
 use cvs_model::text::{counted, figure};
@@ -150,15 +150,21 @@ impl<'a> Causes<'a> {
                 let messages = cells.iter().map(|cell| self.series.wrong_messages(cell) as usize).sum();
                 format!("wrong data {extent}: {} did not arrive as sent", counted(messages, "message"))
             }
-            (Symptom::Slow, Better::Higher) => format!("slow {extent}: {}", self.evidence(cells)),
-            (Symptom::Slow, Better::Lower) => format!("high latency {extent}: {}", self.evidence(cells)),
+            (Symptom::Slow, Better::Higher) => format!("slow {extent}: {}", self.typical(cells)),
+            (Symptom::Slow, Better::Lower) => format!("high latency {extent}: {}", self.typical(cells)),
         };
         let nodes = nodes.iter().map(|&node| self.nodes[node].into()).collect();
         let checks = vec![format!("{}/{}", self.matrix.suite, self.matrix.test)];
-        Finding { kind, nodes, device: None, summary, advice: advice.into(), checks }
+        let code = match (self.symptom, self.matrix.better) {
+            (Symptom::WrongData, _) => "wrong_data",
+            (Symptom::Slow, Better::Higher) => "slow",
+            (Symptom::Slow, Better::Lower) => "high_latency",
+        };
+        let (code, evidence) = (format!("{}.{code}", self.matrix.suite), evidence(self.matrix, cells));
+        Finding { code, kind, nodes, device: None, summary, evidence, advice: advice.into(), checks }
     }
 
-    fn evidence(&self, cells: &[&Cell]) -> String {
+    fn typical(&self, cells: &[&Cell]) -> String {
         let mut cells = Vec::from_iter(cells.iter().filter_map(|cell| Some((cell.value?, cell.class))));
         cells.sort_by(|a, b| a.0.total_cmp(&b.0));
         let Some(&(value, class)) = cells.get(cells.len() / 2) else { return "no value".into() };
@@ -171,4 +177,22 @@ impl<'a> Causes<'a> {
         };
         format!("{} {} against {against}", figure(value), self.matrix.unit)
     }
+}
+
+/// A few of the directions, each with its latest and its first value.
+pub fn evidence(matrix: &Matrix, cells: &[&Cell]) -> Vec<String> {
+    let line = |cell: &&Cell| {
+        let [from, to] = [cell.from, cell.to].map(|end| &matrix.endpoints[end as usize]);
+        let first =
+            cell.first.map(|first| format!(" on retest, {} at first", figure(first))).unwrap_or_default();
+        let limit =
+            matrix.limits[cell.class as usize].bound.map(|bound| format!("; the limit is {}", figure(bound)));
+        format!(
+            "{from} to {to}: {} {}{first}{}",
+            cell.value.map_or("no value in".into(), figure),
+            matrix.unit,
+            limit.unwrap_or_default()
+        )
+    };
+    cells.iter().step_by(cells.len().div_ceil(MOST_EVIDENCE).max(1)).map(line).collect()
 }

@@ -20,6 +20,7 @@ pub struct Config {
     pub liters: Option<u32>,
     pub lsize: Option<u64>,
     pub retest: Option<bool>,
+    pub quick: Option<bool>,
     pub limits: Limits,
 }
 
@@ -44,6 +45,15 @@ pub struct Settings {
     pub lsize: u64,
     pub retest: bool,
     pub limits: Limits,
+    /// A few partners for each endpoint, and not all.
+    #[serde(default)]
+    pub quick: bool,
+    /// If there are any, only these nodes meet all others, and the rest have a few partners.
+    #[serde(default)]
+    pub focus: Vec<String>,
+    /// The first step of the sweep that this one goes on with.
+    #[serde(default)]
+    pub continues: Option<String>,
 }
 
 impl Config {
@@ -61,6 +71,7 @@ impl Config {
             liters: fabric.get("liters", value::at_least_one)?,
             lsize: fabric.get("lsize", message_size)?,
             retest: fabric.get("retest", value::boolean)?,
+            quick: fabric.get("quick", value::boolean)?,
             limits: Limits {
                 btol: fabric.get("btol", btol)?,
                 ltol: fabric.get("ltol", ltol)?,
@@ -86,6 +97,9 @@ impl Config {
             liters: self.liters.or(file.liters).unwrap_or(1024),
             lsize: self.lsize.or(file.lsize).unwrap_or(0),
             retest: self.retest.or(file.retest).unwrap_or(true),
+            quick: self.quick.or(file.quick).unwrap_or(false),
+            focus: Vec::new(),
+            continues: None,
             limits: Limits {
                 btol: self.limits.btol.or(file.limits.btol),
                 ltol: self.limits.ltol.or(file.limits.ltol),

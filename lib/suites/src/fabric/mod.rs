@@ -1,8 +1,13 @@
 //! Bandwidth and latency between every pair of ranks.
 
+mod campaign;
 mod causes;
 pub mod config;
+mod coverage;
+mod rounds;
 mod series;
+#[cfg(test)]
+mod simulation;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -16,7 +21,9 @@ use cvs_judge::pairwise::{Better, Limit, Matrix};
 use cvs_model::rundir::Step;
 use serde::{Deserialize, Serialize};
 
+pub use campaign::Campaign;
 pub use config::{Config, Settings};
+pub use rounds::Pass;
 pub use series::Series;
 use step::Outcome;
 
@@ -103,10 +110,10 @@ impl Test {
 pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
     let mut outcomes: Vec<Outcome> = Vec::new();
     let mut latest: BTreeMap<(String, String), Check> = BTreeMap::new();
-    for step in steps {
-        let planned =
-            step.plan.as_ref().and_then(|plan| Some((plan, Settings::deserialize(&plan.config).ok()?)));
-        let checks = planned.map_or_else(
+    for chain in campaign::chains(steps) {
+        let merged = (chain.len() > 1).then(|| campaign::merged(&chain)).flatten();
+        let step = merged.as_ref().unwrap_or(chain[0]);
+        let checks = campaign::settings_of(step).map_or_else(
             || crate::unplanned(step),
             |(plan, mut settings)| {
                 settings.limits = overrides.fabric.as_ref().map_or(settings.limits, |config| config.limits);
@@ -138,6 +145,7 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
                         .iter()
                         .any(|again| again.nodes.iter().any(|node| finding.nodes.contains(node))) => {}
                 Some(_) => assessment.warnings.push(Finding {
+                    code: crate::INTERMITTENT.into(),
                     summary: format!("intermittent: it passed a later step, but was {}", finding.summary),
                     advice: crate::FRESH_RUN.into(),
                     ..finding.clone()
@@ -145,7 +153,7 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
             }
         }
         assessment.warnings.extend(outcome.inconclusive.clone().filter(|warning| retrial(warning).is_none()));
-        assessment.notes.extend(outcome.note.clone());
+        assessment.notes.extend(outcome.notes.clone());
         if !outcome.had_a_yardstick && !outcome.matrix.cells.is_empty() {
             assessment.notes.push(format!(
                 "The {} was measured, but it takes three nodes or a configured limit to judge it.",
@@ -180,7 +188,19 @@ fn judges_again(later: &Outcome, finding: &Finding) -> bool {
     let was_measured = |node: &String| {
         later.coverage.iter().any(|check| check.node == *node && check.status == Status::Pass)
     };
-    later.had_a_yardstick && finding.nodes.iter().all(was_measured)
+    // A step that is not of all pairs may have passed a path by.
+    let node = |end: u32| &later.matrix.endpoints[end as usize].node;
+    let has_path =
+        || later.matrix.cells.iter().any(|cell| finding.nodes.iter().eq([node(cell.from), node(cell.to)]));
+    // Within one leaf, nothing crosses its uplink.
+    let has_outsider =
+        || later.matrix.endpoints.iter().any(|endpoint| !finding.nodes.contains(&endpoint.node));
+    let is_covered = match finding.kind {
+        Kind::Path => has_path(),
+        Kind::Switch => has_outsider(),
+        _ => true,
+    };
+    later.had_a_yardstick && is_covered && finding.nodes.iter().all(was_measured)
 }
 
 fn mark_nodes(checks: &mut BTreeMap<(String, String), Check>, finding: &Finding, status: Status) {

@@ -10,7 +10,7 @@ use cvs_model::record::Record;
 use cvs_model::size;
 use cvs_model::text::figure;
 
-use super::{SUITE, Settings, Test};
+use super::{SUITE, Settings, Test, coverage};
 
 /// Below this share of the median a link is slow. A healthy one repeats within a few per cent.
 const LEAST_BANDWIDTH: f64 = 0.9;
@@ -27,11 +27,14 @@ const LEAST_OF_A_RATE: usize = 3;
 const BRIEF_SECONDS: f64 = 0.1;
 /// Measurements of good pairs, for each class that has a suspect.
 const CONTROLS: usize = 4;
+/// Controls that are this close to the median show a quiet fabric, and excuse nothing.
+const USUAL_SCATTER: f64 = 0.06;
 /// However much the controls scatter, they widen a bound by no more than this share.
 const MOST_SCATTER_ALLOWANCE: f64 = 0.2;
 
 #[derive(Clone, Copy, Default)]
 struct Link {
+    is_planned: bool,
     sweep: Option<f64>,
     /// Of the values that a retest could still follow.
     best: Option<f64>,
@@ -77,7 +80,8 @@ impl<'a> Series<'a> {
         endpoints: &'a [Endpoint],
         records: impl IntoIterator<Item = (u32, &'r [Record])>,
     ) -> Series<'a> {
-        let links = vec![Link::default(); endpoints.len().pow(2)];
+        let is_planned = settings.is_all_pairs();
+        let links = vec![Link { is_planned, ..Link::default() }; endpoints.len().pow(2)];
         let mut series = Series {
             test,
             settings,
@@ -87,6 +91,9 @@ impl<'a> Series<'a> {
             bounds: BTreeMap::new(),
             controls: BTreeMap::new(),
         };
+        for (a, b) in coverage::sparse_pairs(settings, endpoints) {
+            series.plan(a, b);
+        }
         for (rank, records) in records {
             records.iter().for_each(|record| series.add(rank, record));
         }
@@ -117,6 +124,13 @@ impl<'a> Series<'a> {
         self.test == Test::Bandwidth && !self.settings.unidirectional
     }
 
+    fn plan(&mut self, a: u32, b: u32) {
+        let count = self.endpoints.len();
+        [(a, b), (b, a)]
+            .into_iter()
+            .for_each(|(from, to)| self.links[from as usize * count + to as usize].is_planned = true);
+    }
+
     fn add(&mut self, rank: u32, record: &Record) {
         let count = self.endpoints.len();
         let index =
@@ -132,6 +146,7 @@ impl<'a> Series<'a> {
                         self.controls.entry(self.class(peer, rank)).or_default().push(value);
                         continue;
                     }
+                    self.plan(peer, rank);
                     let link = &mut self.links[index];
                     let sweep = if pairs.attempt == 0 { Some(value) } else { link.sweep };
                     let candidates =
@@ -143,6 +158,7 @@ impl<'a> Series<'a> {
             }
             Record::WrongData(wrong) if wrong.test == self.test.name() => {
                 if let Some(index) = index(wrong.peer) {
+                    self.plan(wrong.peer, rank);
                     self.links[index].wrong_messages += wrong.messages.clamp(1, 1 << 20) as u32;
                 }
             }
@@ -150,9 +166,20 @@ impl<'a> Series<'a> {
         }
     }
 
-    fn directions(&self) -> impl Iterator<Item = (u32, u32)> + use<> {
+    pub(super) fn directions(&self) -> impl Iterator<Item = (u32, u32)> {
         let count = self.endpoints.len() as u32;
-        (0..count).flat_map(move |from| (0..count).filter(move |&to| to != from).map(move |to| (from, to)))
+        let all = (0..count).flat_map(move |from| (0..count).map(move |to| (from, to)));
+        all.filter(|&(from, to)| from != to && self.link(from, to).is_planned)
+    }
+
+    /// The planned directions that have no value yet.
+    pub fn missing(&self) -> Vec<(u32, u32)> {
+        self.directions().filter(|&(from, to)| self.link(from, to).latest.is_none()).collect()
+    }
+
+    /// The suspects that have not had retest number `attempt`.
+    pub fn due_for_retest(&self, attempt: u8) -> Vec<(u32, u32)> {
+        self.suspects().into_iter().filter(|&(from, to)| self.link(from, to).attempt < attempt).collect()
     }
 
     fn link(&self, from: u32, to: u32) -> &Link {
@@ -264,7 +291,7 @@ impl<'a> Series<'a> {
     }
 
     /// The directions whose latest value is slow. Wrong data is not among them: no retry clears it.
-    pub fn suspects(&self) -> Vec<(u32, u32)> {
+    pub(super) fn suspects(&self) -> Vec<(u32, u32)> {
         let is_suspect = |&(from, to): &(u32, u32)| {
             let link = self.link(from, to);
             link.wrong_messages == 0
@@ -318,6 +345,10 @@ impl<'a> Series<'a> {
     /// nobody, and wider by twice their scatter.
     fn bound_of_controls(&self, class: Class) -> Option<f64> {
         let [_, poor, _, good, ..] = self.controls.get(&class)?[..] else { return None };
+        let median = self.bounds[&class].median?;
+        if [poor, good].iter().all(|value| (value / median - 1.0).abs() <= USUAL_SCATTER) {
+            return None;
+        }
         let widest = poor * MOST_SCATTER_ALLOWANCE;
         Some(self.near(poor) + (2.0 * (poor - good)).clamp(-widest, widest))
     }
@@ -336,7 +367,14 @@ impl<'a> Series<'a> {
             let link = self.link(from, to);
             let class = self.bounds.range(..self.class(from, to)).count() as u32;
             let first = link.sweep.filter(|_| link.attempt > 0);
-            Cell { from, to, class, value: link.latest, first, status: self.status(from, to, finished(to)) }
+            Cell {
+                from,
+                to,
+                class,
+                value: link.latest,
+                first,
+                status: self.status(from, to, finished(from) && finished(to)),
+            }
         };
         let Settings { biters, bsize, liters, lsize, unidirectional, .. } = *self.settings;
         let transfer = format!(

@@ -23,7 +23,7 @@ pub struct Outcome {
     pub wrong_data: Vec<Finding>,
     pub inconclusive: Option<Finding>,
     pub had_a_yardstick: bool,
-    pub note: Option<String>,
+    pub notes: Vec<String>,
 }
 
 pub fn judge(step: &Step, endpoints: &[Endpoint], settings: &Settings) -> Vec<Outcome> {
@@ -46,7 +46,11 @@ pub fn judge(step: &Step, endpoints: &[Endpoint], settings: &Settings) -> Vec<Ou
             slow: Causes::new(&series, &matrix, Symptom::Slow).findings(),
             wrong_data: Causes::new(&series, &matrix, Symptom::WrongData).findings(),
             inconclusive: inconclusive(&matrix),
-            note: series.faster_pairs(),
+            notes: series
+                .faster_pairs()
+                .into_iter()
+                .chain(super::coverage::note(settings, &matrix))
+                .collect(),
             had_a_yardstick: series.has_a_yardstick(),
             matrix,
         }
@@ -94,7 +98,10 @@ fn incomplete_nodes<'a>(
 
 fn coverage(step: &Step, matrix: &Matrix, incomplete: &BTreeMap<&str, String>) -> Vec<Check> {
     let mut tallies = vec![(0, 0); matrix.endpoints.len()];
-    for cell in &matrix.cells {
+    // What is owed by a node that was dropped does not count against its partners.
+    let is_dropped =
+        Vec::from_iter(matrix.endpoints.iter().map(|endpoint| step.launch.left_out.contains(&endpoint.node)));
+    for cell in matrix.cells.iter().filter(|cell| !is_dropped[cell.from as usize]) {
         let (planned, unknown) = &mut tallies[cell.to as usize];
         *planned += 1;
         *unknown += usize::from(cell.status == Status::Unknown);
@@ -135,6 +142,8 @@ fn inconclusive(matrix: &Matrix) -> Option<Finding> {
             .map(|end| matrix.endpoints[end as usize].node.clone()),
     );
     (!cells.is_empty()).then(|| Finding {
+        code: format!("{SUITE}.inconclusive"),
+        evidence: super::causes::evidence(matrix, &cells),
         kind: if nodes.len() == 1 { Kind::Node } else { Kind::Ambiguous },
         nodes: nodes.into_iter().collect(),
         device: None,

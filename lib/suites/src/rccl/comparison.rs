@@ -18,6 +18,17 @@ const LEAST_DIFFERENCE: f64 = 0.015;
 /// Settings that are closer than this may swap places in another run.
 const NOISE: f64 = 0.02;
 
+/// The median of those near the value that a `share` of all beat, which holds when half of them are slow.
+pub fn healthy_median(mut values: Vec<f64>, share: f64) -> f64 {
+    let good = Better::Higher.ranked(&mut values, share).unwrap_or(0.0);
+    values.retain(|&value| value >= good * LEAST_OF_MEDIAN);
+    Better::Higher.ranked(&mut values, 0.5).unwrap_or(0.0)
+}
+
+pub fn is_slow(value: f64, median: f64) -> bool {
+    value < median * LEAST_OF_MEDIAN && median - value > LEAST_DIFFERENCE
+}
+
 /// Each outcome that is slower than those of the same case, GPU and shape, with the problem that this is.
 pub fn stragglers(outcomes: &[Outcome], status: Status) -> Vec<(usize, Problem)> {
     let mut equals: BTreeMap<_, Vec<(usize, f64)>> = BTreeMap::new();
@@ -32,15 +43,8 @@ pub fn stragglers(outcomes: &[Outcome], status: Status) -> Vec<(usize, Problem)>
     }
     let mut stragglers = Vec::new();
     for ((size, ..), peers) in equals {
-        let mut values = Vec::from_iter(peers.iter().map(|peer| peer.1));
-        // The median of those near the good quartile, which holds when half of the nodes are slow.
-        let good = Better::Higher.ranked(&mut values, 0.25).unwrap_or(0.0);
-        values.retain(|&value| value >= good * LEAST_OF_MEDIAN);
-        let median = Better::Higher.ranked(&mut values, 0.5).unwrap_or(0.0);
-        for &(index, value) in peers
-            .iter()
-            .filter(|peer| peer.1 < median * LEAST_OF_MEDIAN && median - peer.1 > LEAST_DIFFERENCE)
-        {
+        let median = healthy_median(peers.iter().map(|peer| peer.1).collect(), 0.25);
+        for &(index, value) in peers.iter().filter(|peer| is_slow(peer.1, median)) {
             let summary = format!(
                 "slower than its peers: {value:.2} GB/s at {} against a median of {median:.2}",
                 size::format(size)

@@ -39,8 +39,6 @@ const FLAT_SWEEPS: [(&str, &str); 4] = [
     ("qp_scale", "NCCL_IB_QPS_PER_CONNECTION"),
     ("nccl_pxn_disable", "NCCL_PXN_DISABLE"),
 ];
-/// Keys of CVS's pairwise suite, which shares the section.
-const OF_OTHER_SUITES: [&str; 2] = ["pairwise_min_bw", "pairwise_results_file"];
 
 /// The flags of rccl-tests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,6 +100,9 @@ pub struct Limits {
     pub fabric: Option<String>,
     pub data_types: Vec<String>,
     pub references: References,
+    /// GB/s, for every group of two or more in `rccl_pairwise`.
+    #[serde(default)]
+    pub pairwise_floor: f64,
 }
 
 impl Default for Limits {
@@ -115,6 +116,7 @@ impl Default for Limits {
             fabric: None,
             data_types: vec!["float".into()],
             references: References::default(),
+            pairwise_floor: 0.0,
         }
     }
 }
@@ -125,6 +127,7 @@ pub struct Config {
     pub tests_dir: Option<String>,
     pub mpi_dir: Option<String>,
     pub result_file: Option<String>,
+    pub pairwise_file: Option<String>,
     pub nodes: Option<u32>,
     /// Processes on each node.
     pub local_ranks: Option<u32>,
@@ -220,6 +223,7 @@ impl Config {
             tests_dir: keys.text("rccl_tests_dir")?.or(checkout),
             mpi_dir: keys.text("mpi_dir")?,
             result_file: keys.text("rccl_result_file")?.filter(is_a_path),
+            pairwise_file: keys.text("pairwise_results_file")?.filter(is_a_path),
             nodes: keys.get("no_of_nodes", value::at_least_one)?,
             local_ranks: per_node.0.or(per_node.1),
             global_ranks: keys.get("no_of_global_ranks", value::at_least_one)?,
@@ -250,9 +254,6 @@ impl Config {
                 "{}: rccl_collective or data_types is an empty list, so nothing would run; fill it, or remove the key",
                 file.name()
             );
-        }
-        for key in OF_OTHER_SUITES {
-            keys.text(key)?;
         }
         keys.0.into_iter().for_each(Section::finish);
         Ok(Some(config))
@@ -351,6 +352,7 @@ fn limits(keys: &mut Keys, file: &ConfigFile) -> Result<Limits> {
         keys.0.iter_mut().for_each(|section| drop(section.get_unless_empty("bus_bw_tolerance", value::text)));
         file.warn(&format!("verify_bus_bw cannot pass: {error}"));
     }
+    let floor = |text: &str| if text.parse() == Ok(0.0) { Ok(0.0) } else { value::quantity(&["GB/s"])(text) };
     let mut references = References::default();
     for results in keys.sections("results")? {
         references.add(&results)?;
@@ -366,5 +368,6 @@ fn limits(keys: &mut Keys, file: &ConfigFile) -> Result<Limits> {
             .names("data_types", value::one_of(&DATA_TYPES))?
             .unwrap_or(Limits::default().data_types),
         references,
+        pairwise_floor: keys.get("pairwise_min_bw", floor)?.unwrap_or(0.0),
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_judge::check::{Check, Status};
-use cvs_judge::finding::{Finding, Kind};
+use cvs_judge::finding::{Finding, Kind, MOST_EVIDENCE};
 use cvs_model::hostlist;
 use cvs_model::text::counted;
 
@@ -124,7 +124,22 @@ fn merge<'a>(charges: impl Iterator<Item = &'a Charge<'a>>) -> Vec<Finding> {
         };
         let mut nodes = nodes.clone();
         nodes.sort_by(|a, b| hostlist::natural_order(a, b));
+        let seen = |charge: &&Charge| {
+            let Outcome { case, sweep, log, .. } = charge.outcome;
+            format!(
+                "{} on {}: {} ({log})",
+                case.label(),
+                hostlist::fold(&sweep.nodes),
+                charge.problem.summary
+            )
+        };
         Finding {
+            code: if problem.summary.starts_with("intermittent") {
+                crate::INTERMITTENT.into()
+            } else {
+                problem.code()
+            },
+            evidence: charges.iter().take(MOST_EVIDENCE).map(seen).collect(),
             kind: *kind,
             nodes,
             device: None,

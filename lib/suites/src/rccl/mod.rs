@@ -6,6 +6,7 @@ pub mod config;
 pub mod curves;
 mod findings;
 mod gates;
+pub mod groups;
 pub mod log;
 mod outcome;
 pub mod plan;
@@ -25,7 +26,7 @@ use cvs_model::rundir::Step;
 
 pub use config::Config;
 pub use soundness::has_error;
-pub use step::{foresee, stragglers, verdict_of};
+pub use step::{finished_attempts, foresee, stragglers, verdict_of};
 
 use crate::hostcheck::snapshot::{self, Watched};
 use crate::{FRESH_RUN, Overrides};
@@ -40,12 +41,20 @@ pub const SUITE: &str = "rccl";
 pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
     let (mut assessment, mut judged, mut launches) =
         (Assessment::default(), Vec::<Judged>::new(), BTreeMap::new());
+    let (mut pairwise, mut watched_steps) = (Vec::new(), Vec::new());
     for step in steps {
         match Judged::of(step, overrides.rccl.as_ref()) {
+            Some(later) if later.settings.pairwise.is_some() => {
+                step.launch.nodes.iter().for_each(|node| drop(launches.remove(node)));
+                launches.extend(later.damage.iter().map(|check| (check.node.clone(), check.clone())));
+                watched_steps.push(Watched::of(step, later.watch));
+                pairwise.push((*step, later.settings));
+            }
             Some(mut later) => {
                 step.launch.nodes.iter().for_each(|node| drop(launches.remove(node)));
                 judged.iter_mut().for_each(|earlier| supersede(earlier, &mut later));
                 launches.extend(later.damage.iter().map(|check| (check.node.clone(), check.clone())));
+                watched_steps.push(Watched::of(step, later.watch.clone()));
                 judged.push(later);
             }
             None => {
@@ -63,8 +72,8 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
     assessment.checks.extend(launches.into_values());
     assessment.notes.extend(outcomes.iter().flat_map(|outcome| &outcome.notes).cloned());
 
-    let watched = Vec::from_iter(judged.iter().map(|step| Watched::of(step.step, step.watch.clone())));
-    assessment.absorb(snapshot::assess(SUITE, &watched));
+    assessment.absorb(groups::assess(&pairwise, overrides.rccl.as_ref()));
+    assessment.absorb(snapshot::assess(SUITE, &watched_steps));
     if let Some(latest) = judged.iter().rfind(|step| !step.settings.collects.is_empty()) {
         assessment.absorb(latest.collected());
     }

@@ -19,6 +19,7 @@ const REFERENCE: &str = "reference";
 
 pub struct Outcome {
     pub case: Case,
+    pub log: String,
     pub ranks: Option<u32>,
     pub gpu: Option<String>,
     /// The nodes are known by name, and may be blamed.
@@ -93,6 +94,7 @@ impl Outcome {
         let mut outcome = Outcome {
             has_borrowed_limit,
             case: case.clone(),
+            log: attempt.log.clone(),
             ranks,
             gpu,
             has_named_nodes,

@@ -1,5 +1,7 @@
 //! What a step sets out to run. Results are held against this.
 
+use std::collections::BTreeMap;
+
 use cvs_judge::sweep::settings_line;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +21,9 @@ pub struct Settings {
     pub cases: Vec<Case>,
     /// `None` for an import, which asks for nothing.
     pub layout: Option<Layout>,
+    /// For `rccl_pairwise`, which chooses its groups as it goes: the switches above each node.
+    #[serde(default)]
+    pub pairwise: Option<BTreeMap<String, Vec<String>>>,
     /// For an import: those that the config asks for.
     pub least_ranks: Option<u32>,
     /// `hostinfo` and `networkinfo`, if they were asked for.

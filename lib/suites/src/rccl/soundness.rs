@@ -32,6 +32,10 @@ pub struct Problem {
 }
 
 impl Problem {
+    pub fn code(&self) -> String {
+        format!("{}.{}", super::SUITE, self.cause.replace('-', "_"))
+    }
+
     pub fn new(
         cause: &'static str,
         status: Status,

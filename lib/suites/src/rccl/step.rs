@@ -21,7 +21,6 @@ use crate::LAUNCH;
 use crate::hostcheck::snapshot::{self, Watch, Watched};
 
 pub struct Judged<'a> {
-    pub step: &'a Step,
     pub settings: Settings,
     /// Those that were applied.
     pub limits: Limits,
@@ -111,7 +110,6 @@ impl<'a> Judged<'a> {
         let note = "RCCL's speed was held to no fixed limit; set verify_bus_bw and results for that.";
         let (damage, notes) = (damage.collect(), Vec::from_iter(is_unjudged.then(|| note.into())));
         Some(Judged {
-            step,
             limits,
             watch,
             outcomes,
@@ -153,6 +151,35 @@ fn outcomes(settings: &Settings, attempts: &[Attempt]) -> Vec<Outcome> {
     attempts.iter().map(outcome).collect()
 }
 
+/// The attempts of earlier steps that need not be made again under `settings`, numbered by its cases.
+pub fn finished_attempts(steps: &[&Step], settings: &Settings) -> Vec<Attempt> {
+    let shape = |settings: &Settings| {
+        settings.layout.as_ref().map(|layout| (layout.gpus_per_node, layout.options.clone()))
+    };
+    let mut finished = BTreeMap::new();
+    for step in steps {
+        let earlier = step.plan.as_ref().and_then(|plan| Settings::deserialize(&plan.config).ok());
+        let Some(earlier) =
+            earlier.filter(|earlier| shape(earlier) == shape(settings) && earlier.pairwise.is_none())
+        else {
+            continue;
+        };
+        for record in step.files.iter().flat_map(|file| &file.records) {
+            let Record::Collective(attempt) = record else { continue };
+            let case = settings
+                .cases
+                .iter()
+                .position(|case| Some(case) == earlier.cases.get(attempt.case) && !case.is_transport());
+            if let Some(case) =
+                case.filter(|_| attempt.transcript.finished && matches!(attempt.ending, Ending::Exited(_)))
+            {
+                finished.insert((case, &attempt.nodes), Attempt { case, ..*attempt.clone() });
+            }
+        }
+    }
+    finished.into_values().collect()
+}
+
 /// The worst status among one case's attempts, and its words, for the line that follows the launch.
 pub fn verdict_of(settings: &Settings, attempts: &[Attempt]) -> Option<(Status, String)> {
     let sweeps = outcomes(settings, attempts).into_iter().map(|outcome| outcome.sweep);
@@ -169,7 +196,9 @@ pub fn stragglers(settings: &Settings, attempts: &[Attempt]) -> Vec<usize> {
 
 /// The gates that will fail however the run goes, so that the user hears of it before spending the allocation.
 pub fn foresee(settings: &Settings) -> Vec<String> {
-    let Some(layout) = &settings.layout else { return Vec::new() };
+    let Some(layout) = settings.layout.as_ref().filter(|_| settings.pairwise.is_none()) else {
+        return Vec::new();
+    };
     let mean = |size_bytes| Mean { size_bytes, time_us: 1.0, alg_bw: 1.0, bus_bw: 1.0 };
     let (mut warnings, nodes) = (Vec::new(), layout.groups[0].len());
     for case in settings.cases.iter().filter(|case| !case.is_transport()) {

@@ -23,6 +23,7 @@ pub fn describe(now: &Now, host_name: String, firewall: String) -> Description {
         host.kfd.iter().flat_map(|kfd| kfd.gpus.values()).map(|gpu| gpu.partitions).sum::<usize>();
     Description {
         host_name,
+        switches: Vec::new(),
         gpus: partitions.max(host.gpus.iter().flatten().count()) as u32,
         back_end_ports: back_end.iter().flat_map(active_ports).collect(),
         nic_model: host.nics.iter().flatten().filter(|nic| node.role(nic) != Role::Other).find_map(model),

@@ -1,0 +1,94 @@
+//! `--resume` and `--only-failed`: what a run directory still needs, and of which nodes.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use cvs_judge::check::Status;
+use cvs_model::rundir::Run;
+use cvs_suites::Overrides;
+
+use crate::flags::Flags;
+use crate::suites::{SUITES, Suite};
+
+/// The suites to run, each with the flags of its last step where these give none.
+pub fn requests(flags: &Flags, run_dir: &Path) -> Result<Vec<Flags>> {
+    let run = Run::read(run_dir).context("--resume and --only-failed need the earlier run's --out")?;
+    let last_of = |suite: &Suite| {
+        let launches = run
+            .steps
+            .iter()
+            .map(|step| &step.launch)
+            .filter(|launch| launch.request.first().is_some_and(|name| name == suite.name));
+        launches.max_by_key(|launch| &launch.started)
+    };
+    // One that was planned, or was run without us, has no request; its usual mode is taken.
+    let is_part_of_it = |suite: &&Suite| {
+        let is_named = run
+            .manifest
+            .suites
+            .iter()
+            .chain(run.steps.iter().map(|step| &step.launch.suite))
+            .any(|name| name == suite.name);
+        last_of(suite).is_some()
+            || (is_named
+                && !SUITES.iter().any(|other| other.binary == suite.binary && last_of(other).is_some()))
+    };
+    let request =
+        |suite: &'static Suite| {
+            let own = Flags { suite: Some(suite), ..flags.clone() };
+            let Some(launch) = last_of(suite) else { return Ok(own) };
+            let earlier = Flags::try_parse_from(["run".to_owned()].iter().chain(&launch.request));
+            Ok(own.or_those_of(earlier.with_context(|| {
+                format!("{} holds flags that this version does not know", run_dir.display())
+            })?))
+        };
+    flags
+        .suite
+        .map_or_else(|| SUITES.iter().filter(is_part_of_it).collect(), |suite| vec![suite])
+        .into_iter()
+        .map(request)
+        .collect()
+}
+
+/// What the run has against its nodes.
+pub struct Standing {
+    /// Those with a failure or a finding in any suite.
+    faulty: BTreeSet<String>,
+    /// Those with something unknown in this suite.
+    pub unfinished: BTreeSet<String>,
+    /// Those of which this suite has any result.
+    seen: BTreeSet<String>,
+}
+
+impl Standing {
+    pub fn of(run_dir: &Path, suite: &Suite) -> Result<Standing> {
+        let runs = [Run::read(run_dir)?];
+        let assessment = cvs_suites::assess(&runs, &Overrides::default());
+        // RCCL's modes share their checks, and the results of one say nothing of another.
+        let steps = cvs_suites::steps_of(&runs, suite.recorded_name());
+        let has_run =
+            steps.iter().any(|step| step.launch.request.first().is_none_or(|name| name == suite.name));
+        let own = || assessment.checks.iter().filter(|check| check.suite == suite.recorded_name());
+        Ok(Standing {
+            faulty: assessment.findings.iter().flat_map(|finding| finding.nodes.clone()).collect(),
+            unfinished: own()
+                .filter(|check| check.status == Status::Unknown)
+                .map(|check| check.node.clone())
+                .collect(),
+            seen: own()
+                .filter(|check| has_run && check.test != cvs_suites::ROLL_CALL)
+                .map(|check| check.node.clone())
+                .collect(),
+        })
+    }
+
+    pub fn is_faulty(&self, node: &String) -> bool {
+        self.faulty.contains(node)
+    }
+
+    pub fn has_missed_something(&self, node: &String) -> bool {
+        self.unfinished.contains(node) || !self.seen.contains(node)
+    }
+}

@@ -1,0 +1,116 @@
+//! The command line of `cvs run`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use cvs_launch::flags::{RunFlags, seconds};
+use cvs_launch::launcher::Launcher;
+
+use crate::suites::Suite;
+
+#[derive(clap::Parser, Clone)]
+pub struct Flags {
+    /// One of those of `cvs list` [default, with --resume or --only-failed: all suites of the run]
+    #[arg(value_parser = Suite::named, required_unless_present_any = ["resume", "only_failed"])]
+    pub suite: Option<&'static Suite>,
+
+    /// Only these checks or tests; `cvs list SUITE` names them
+    #[arg(value_name = "CASE")]
+    pub cases: Vec<String>,
+
+    #[command(flatten)]
+    pub run: RunFlags,
+
+    /// How long a step may make no progress [default: 120; 300 for RCCL]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<Duration>,
+
+    /// How to start MPI ranks in an allocation [default: the first that works]
+    #[arg(long, env = "CVS_LAUNCHER", ignore_case = true)]
+    pub launcher: Option<Launcher>,
+
+    /// MPI ranks to start where there is only one node [default: its cores, from 2 to 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(2..=1024))]
+    pub ranks: Option<u16>,
+
+    /// Have the fabric test cover every node and uplink in a few rounds, and not every pair
+    #[arg(long)]
+    pub quick: bool,
+
+    /// Each node's leaf switch or rack, as lines of SCOPE HOSTLIST [default: Slurm's topology]
+    #[arg(long, value_name = "FILE")]
+    pub scopes: Option<PathBuf>,
+
+    /// The nodes that should take part. Those that the job lacks are listed with Slurm's reason
+    #[arg(long, env = "CVS_EXPECT", value_name = "HOSTLIST")]
+    pub expect: Option<String>,
+
+    /// Go on with the run in --out, measuring only what it lacks
+    #[arg(long)]
+    pub resume: bool,
+
+    /// Test again those nodes of the run in --out that did not pass, with the job's others as partners
+    #[arg(long, conflicts_with = "resume")]
+    pub only_failed: bool,
+
+    /// What was repaired. A part that now passes is then not called intermittent
+    #[arg(long, value_name = "TEXT")]
+    pub note: Option<String>,
+
+    /// Flags for the suite's binary
+    #[arg(last = true, value_name = "FLAGS FOR THE BINARY")]
+    pub passed_on: Vec<String>,
+}
+
+impl Flags {
+    pub fn passes_on(&self, flag: &str) -> bool {
+        self.passed_on.iter().any(|word| word.split('=').next() == Some(flag))
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(120))
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.run.dry_run || self.passes_on("--dry-run")
+    }
+
+    /// The flags that name files, with paths that hold from any directory.
+    pub fn file_flags(&self) -> Result<Vec<String>> {
+        let given = [("config", &self.run.config), ("scopes", &self.scopes)]
+            .into_iter()
+            .filter_map(|(flag, path)| Some((flag, path.as_ref()?)));
+        given.map(|(flag, path)| Ok(format!("--{flag}={}", std::path::absolute(path)?.display()))).collect()
+    }
+
+    /// What says what is measured, as it is saved with a step.
+    pub fn request(&self, suite: &Suite) -> Result<Vec<String>> {
+        let quick = Vec::from_iter(self.quick.then(|| "--quick".into()));
+        Ok([
+            vec![suite.name.into()],
+            self.cases.clone(),
+            self.file_flags()?,
+            quick,
+            vec!["--".into()],
+            self.passed_on.clone(),
+        ]
+        .concat())
+    }
+
+    /// These flags, with what they leave open taken from an earlier request.
+    pub fn or_those_of(mut self, earlier: Flags) -> Flags {
+        for (own, theirs) in [(&mut self.cases, earlier.cases), (&mut self.passed_on, earlier.passed_on)] {
+            if own.is_empty() {
+                *own = theirs;
+            }
+        }
+        self.run.config = self.run.config.or(earlier.run.config);
+        Flags {
+            suite: self.suite.or(earlier.suite),
+            scopes: self.scopes.or(earlier.scopes),
+            quick: self.quick || earlier.quick,
+            ..self
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! One suite of a `cvs run`: its command, the check of its flags, and the nodes that it starts with.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use cvs_launch::launcher::{self, Launcher};
+use cvs_launch::slurm::Allocation;
+use cvs_launch::supervisor::{Supervisor, shell_line};
+use cvs_launch::task::{self, sibling};
+use cvs_launch::{flags as shared, roll_call};
+use cvs_model::hostlist;
+use cvs_model::plan::{AbsenceKind, Launch, Repair};
+use cvs_model::terminal::{BAD_USAGE, INCOMPLETE, remark, say};
+use cvs_node::child::{self, CommandLine};
+
+use crate::again::Standing;
+use crate::flags::Flags;
+use crate::relaunch::Relaunch;
+use crate::roster::Roster;
+use crate::suites::{Start, Suite};
+
+/// A node that runs alone is slow only against others.
+const PEERS_FOR_A_RETEST: usize = 3;
+
+pub struct Job<'a> {
+    pub flags: &'a Flags,
+    pub suite: &'static Suite,
+    pub run_dir: &'a Path,
+    pub allocation: Option<&'a Allocation>,
+    pub supervisor: &'a Supervisor,
+    expected: Vec<String>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(
+        flags: &'a Flags,
+        run_dir: &'a Path,
+        allocation: Option<&'a Allocation>,
+        supervisor: &'a Supervisor,
+    ) -> Result<Job<'a>> {
+        let suite = flags.suite.context("name a suite")?;
+        for own in ["--out", "--node", "--nodes", "--step"] {
+            ensure!(
+                !flags.passes_on(own),
+                "cvs run sets {own} itself, so it cannot follow the --; --out goes before it"
+            );
+        }
+        let is_a_driver = matches!(suite.start, Start::Here(_));
+        ensure!(
+            flags.ranks.is_none() || !is_a_driver,
+            "--ranks is for the fabric test; RCCL has one rank a GPU, or the config's no_of_local_ranks"
+        );
+        let expected = hostlist::expand(flags.expect.as_deref().unwrap_or_default()).context("--expect")?;
+        ensure!(
+            expected.is_empty() || allocation.is_some(),
+            "--expect needs a Slurm job; run this from sbatch or salloc"
+        );
+        if let Some((path, job)) = flags.scopes.as_ref().zip(allocation) {
+            shared::scopes(path, &job.nodes)?;
+        }
+        Ok(Job { flags, suite, run_dir, allocation, supervisor, expected })
+    }
+
+    /// The suite's binary with all its flags.
+    pub fn program(&self, step: &str) -> Result<CommandLine> {
+        let (flags, suite) = (self.flags, self.suite);
+        let timeout = flags
+            .timeout
+            .map(|timeout| format!("--timeout={}", timeout.min(suite.longest_timeout).as_secs()));
+        let own = match suite.start {
+            Start::OnEachNode => Vec::new(),
+            Start::AsMpiRanks => Vec::from_iter(flags.quick.then(|| "--quick".into())),
+            Start::Here(mode) => {
+                let launcher =
+                    flags.launcher.map(|launcher| format!("--launcher={launcher:?}").to_lowercase());
+                mode.iter().map(|&flag| flag.into()).chain(launcher).collect()
+            }
+        };
+        // The host checks compare no pairs, and so have no use for scopes.
+        let files = flags
+            .file_flags()?
+            .into_iter()
+            .filter(|flag| suite.start != Start::OnEachNode || !flag.starts_with("--scopes"));
+        let is_new = |flag: &String| !flags.passes_on(flag.split('=').next().unwrap_or_default());
+        Ok(CommandLine::new([
+            sibling(suite.binary)?,
+            format!("--out={}", self.run_dir.display()),
+            format!("--step={step}"),
+        ])
+        .with(files)
+        .with(timeout.into_iter().chain(own).filter(is_new))
+        .with(flags.cases.iter().map(|case| format!("{}={case}", suite.case_flag)))
+        .with(&flags.passed_on))
+    }
+
+    /// What starts the program on each of `nodes`. `launcher` is asked only where MPI ranks run under Slurm.
+    pub fn starter(
+        &self,
+        nodes: &[String],
+        launcher: impl FnOnce(&Allocation) -> Result<Launcher>,
+    ) -> Result<CommandLine> {
+        let cores = std::thread::available_parallelism().map_or(2, usize::from);
+        let ranks = if nodes.len() > 1 {
+            nodes.len()
+        } else {
+            self.flags.ranks.map_or(cores.clamp(2, 4), usize::from)
+        };
+        match (self.allocation, &self.suite.start) {
+            (None, Start::AsMpiRanks) => launcher::local(ranks),
+            (Some(job), Start::AsMpiRanks) => launcher(job)?.command(job, nodes, ranks),
+            (Some(job), Start::OnEachNode) => Ok(job.srun(nodes, nodes.len(), "none")),
+            _ => Ok(CommandLine::default()),
+        }
+    }
+
+    fn nodes(&self) -> Vec<String> {
+        self.allocation.map_or(vec![task::node_name()], |job| job.nodes.clone())
+    }
+
+    /// Has the binary check its flags and config, and in a dry run prints its plan. 0 means that it may run.
+    pub fn check(&self) -> Result<u8> {
+        let program = self.program(&task::fresh_step_id(self.suite.recorded_name()))?;
+        let is_a_driver = matches!(self.suite.start, Start::Here(_));
+        let flag = if is_a_driver && !self.flags.is_dry_run() { "--preflight" } else { "--dry-run" };
+        let dry = program.clone().with((!self.flags.passes_on(flag)).then_some(flag));
+        let plan = child::output(&dry, self.flags.timeout().max(cvs_launch::slurm::QUERY_DEADLINE))?;
+        let is_refused = plan.status.code() == Some(BAD_USAGE.into());
+        if is_refused || self.flags.is_dry_run() {
+            plan.stderr.lines().for_each(remark);
+        }
+        if is_refused || !self.flags.is_dry_run() {
+            return Ok(if is_refused { BAD_USAGE } else { 0 });
+        }
+        let launcher = |_: &Allocation| Ok(self.flags.launcher.unwrap_or(Launcher::ALL[0]));
+        let command = self.starter(&self.nodes(), launcher)?.with(program.arguments);
+        let report = CommandLine::new([sibling("cvs-report")?, self.run_dir.display().to_string()]);
+        say(&format!("{}Commands:\n  {}\n  {}", plan.stdout, shell_line(&command), shell_line(&report)));
+        Ok(if plan.status.success() { 0 } else { INCOMPLETE })
+    }
+
+    /// The report gives the verdict.
+    pub fn run(&self) -> Result<()> {
+        let (flags, all, mut expected) = (self.flags, self.nodes(), self.expected.clone());
+        let mut due = all.clone();
+        if flags.resume || flags.only_failed {
+            let standing = Standing::of(self.run_dir, self.suite)?;
+            due.retain(|node| {
+                standing.has_missed_something(node) || (flags.only_failed && standing.is_faulty(node))
+            });
+            expected.extend(
+                standing.unfinished.into_iter().filter(|_| flags.resume && self.allocation.is_some()),
+            );
+        }
+        let partners = match self.suite.start {
+            Start::OnEachNode => 0,
+            Start::Here(["--single-node"]) if flags.only_failed => PEERS_FOR_A_RETEST,
+            _ => all.len(),
+        };
+        let spared = Vec::from_iter(all.iter().filter(|node| !due.contains(node)).skip(partners));
+        let template = Launch {
+            request: flags.request(self.suite)?,
+            repair: flags.note.clone().map(|note| Repair { nodes: due.clone(), note }),
+            ..Launch::now(self.suite.recorded_name(), Vec::new(), Vec::new())
+        };
+        let mut roster = Roster {
+            run_dir: self.run_dir,
+            template,
+            nodes: all.iter().filter(|node| !spared.contains(node)).cloned().collect(),
+        };
+
+        let lost = self.allocation.map_or(&[][..], |job| &job.lost_nodes);
+        expected.retain(|node| !all.contains(node) && !lost.contains(node));
+        roster.leave_out(roll_call::with_states(
+            &expected,
+            AbsenceKind::NotAllocated,
+            "it was expected, and is not in the job",
+        ))?;
+        // It may come in a later job, so its pairs are still owed.
+        roster.template.left_out.clear();
+        roster.leave_out(roll_call::with_states(
+            lost,
+            AbsenceKind::Unresponsive,
+            "it was taken from the job",
+        ))?;
+        if due.is_empty() {
+            remark(&format!("cvs: {} has nothing left to do on {}", self.suite.name, hostlist::fold(&all)));
+            return Ok(());
+        }
+        remark(&format!(
+            "cvs: {} on {}, into {}",
+            self.suite.name,
+            hostlist::fold(&roster.nodes),
+            self.run_dir.display()
+        ));
+        let focus = if flags.only_failed && due.len() < all.len() { due } else { Vec::new() };
+        Relaunch::new(self, roster, focus).run()
+    }
+}

@@ -1,0 +1,208 @@
+//! Launches a suite, and when a launch breaks, finds the nodes at fault and goes on without them.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use cvs_launch::flags::carry;
+use cvs_launch::greeting::{self, Heard};
+use cvs_launch::launcher::Launcher;
+use cvs_launch::roll_call;
+use cvs_launch::supervisor::{Ended, INTERRUPTED};
+use cvs_launch::task::{self, sibling};
+use cvs_model::hostlist;
+use cvs_model::plan::Launch;
+use cvs_model::rundir::{Run, Step, StepDir};
+use cvs_model::terminal::{self, INCOMPLETE, remark};
+use cvs_node::child::CommandLine;
+use cvs_suites::fabric::{self, Campaign};
+
+use crate::again::Standing;
+use crate::job::Job;
+use crate::roster::Roster;
+use crate::suites::Start;
+
+/// A launch that breaks with no node at fault is tried once more.
+const MOST_UNEXPLAINED: u32 = 2;
+
+pub struct Relaunch<'a> {
+    job: &'a Job<'a>,
+    roster: Roster<'a>,
+    /// The nodes that are retested, where the others are only their partners.
+    focus: Vec<String>,
+    launcher: Option<Launcher>,
+    /// Where the binary was copied to, if some node lacked it.
+    copy: Option<String>,
+    /// The next launch goes on from earlier results.
+    continues: bool,
+}
+
+impl<'a> Relaunch<'a> {
+    pub fn new(job: &'a Job<'a>, roster: Roster<'a>, focus: Vec<String>) -> Relaunch<'a> {
+        Relaunch { launcher: job.flags.launcher, continues: job.flags.resume, job, roster, focus, copy: None }
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        let (job, mut unexplained) = (self.job, 0);
+        let is_alone = matches!(job.suite.start, Start::OnEachNode | Start::Here(["--single-node"]));
+        let fewest = if is_alone { 1 } else { job.allocation.map_or(1, |job| job.all_nodes().len().min(2)) };
+        self.call_the_roll()?;
+        while self.roster.nodes.len() >= fewest && unexplained < MOST_UNEXPLAINED {
+            let (has_ended_well, is_a_driver) = (self.launch()?, matches!(job.suite.start, Start::Here(_)));
+            // A driver outlives the nodes of its launches, and so does not break with them.
+            let may_have_lost_nodes = !has_ended_well
+                || (is_a_driver && !Standing::of(job.run_dir, job.suite)?.unfinished.is_empty());
+            if !may_have_lost_nodes || job.allocation.is_none() || job.supervisor.is_interrupted() {
+                break;
+            }
+            if !(self.call_the_roll()? || self.greet()?) {
+                unexplained += if is_a_driver { MOST_UNEXPLAINED } else { 1 };
+            }
+            if job.suite.start == Start::OnEachNode {
+                let standing = Standing::of(job.run_dir, job.suite)?;
+                self.roster.nodes.retain(|node| standing.has_missed_something(node));
+            }
+            self.continues = true;
+            if job.supervisor.is_interrupted() {
+                break;
+            }
+        }
+        self.remove_copy();
+        Ok(())
+    }
+
+    /// Whether any node was dropped.
+    fn call_the_roll(&mut self) -> Result<bool> {
+        let (job, binary) = (self.job, sibling(self.job.suite.binary)?);
+        let Some(allocation) = job.allocation else { return Ok(false) };
+        let called =
+            roll_call::call(allocation, &self.roster.nodes, &binary, job.supervisor, job.flags.timeout());
+        let has_dropped = self.roster.leave_out(called.absences)?;
+        if called.lacks_file && self.copy.is_none() && !matches!(job.suite.start, Start::Here(_)) {
+            let copy = format!("/tmp/{}", task::fresh_step_id(job.suite.binary));
+            remark(&format!("cvs: not all nodes see {binary}, so it is copied to {copy}"));
+            self.copy =
+                self.on_each_node([format!("--bcast={copy}"), binary, "--version".into()]).then_some(copy);
+        }
+        Ok(has_dropped)
+    }
+
+    fn on_each_node(&self, words: impl IntoIterator<Item = String>) -> bool {
+        let (job, nodes) = (self.job, &self.roster.nodes);
+        let Some(allocation) = job.allocation.filter(|_| !nodes.is_empty()) else { return false };
+        let command = allocation.srun(nodes, nodes.len(), "none").with(words);
+        matches!(job.supervisor.follow(&command, job.flags.timeout(), None, |_| true), Ok(Ended::Exited(0)))
+    }
+
+    fn remove_copy(&self) {
+        if let Some(copy) = &self.copy {
+            self.on_each_node(["rm".into(), "-f".into(), copy.clone()]);
+        }
+    }
+
+    fn binary(&self) -> Result<String> {
+        self.copy.clone().map_or_else(|| sibling(self.job.suite.binary), Ok)
+    }
+
+    /// Whether any node was dropped because MPI cannot reach it.
+    fn greet(&mut self) -> Result<bool> {
+        let (job, binary) = (self.job, self.binary()?);
+        let Some((allocation, launcher)) = job.allocation.zip(self.launcher) else { return Ok(false) };
+        if job.suite.start != Start::AsMpiRanks || self.roster.nodes.len() < 3 {
+            return Ok(false);
+        }
+        remark("cvs: all nodes run tasks; finding those that MPI cannot reach");
+        let timeout = job.flags.timeout();
+        let absences = greeting::find_cut_off(&self.roster.nodes, |nodes| {
+            let program = [binary.clone(), "--greet".into(), format!("--timeout={}", timeout.as_secs())];
+            let (command, mut heard) =
+                (launcher.command(allocation, nodes, nodes.len()).ok()?.with(program), Heard::default());
+            job.supervisor.follow(&command, timeout, None, |line| heard.take(line)).ok()?;
+            (!job.supervisor.is_interrupted()).then(|| heard.groups())
+        });
+        self.roster.leave_out(absences)
+    }
+
+    /// One step, and whether it ended well. It is registered first, so that one which never starts is still expected.
+    fn launch(&mut self) -> Result<bool> {
+        let id = task::fresh_step_id(self.job.suite.recorded_name());
+        let earlier = self.earlier_sweep()?;
+        let mut launch = Launch { open_on: Some(task::node_name()), ..self.roster.launch() };
+        let step = StepDir::join(self.job.run_dir, &id, &launch)?;
+        let outcome = match self.job.suite.start {
+            Start::Here(_) => self.delegate(&id),
+            _ => self.supervise(&id, &step, &mut launch, earlier),
+        };
+        if let Err(trouble) = &outcome {
+            terminal::complain("cvs", trouble, INCOMPLETE);
+            launch.trouble = Some(format!("{trouble:#}"));
+        }
+        step.update_launch(&Launch { open_on: None, ..launch })?;
+        Ok(outcome.is_ok())
+    }
+
+    fn delegate(&self, id: &str) -> Result<()> {
+        let nodes = self.job.allocation.map(|_| format!("--nodes={}", hostlist::fold(&self.roster.nodes)));
+        let program = self.job.program(id)?.with(nodes).with(self.continues.then_some("--resume"));
+        let status = self.job.supervisor.delegate(&program)?;
+        ensure!(status == 0, "{} ended with status {status}", self.job.suite.binary);
+        Ok(())
+    }
+
+    /// The fabric test's results so far, if the next launch goes on from them.
+    fn earlier_sweep(&mut self) -> Result<Option<Campaign>> {
+        if !self.continues || self.job.suite.start != Start::AsMpiRanks {
+            return Ok(None);
+        }
+        let runs = [Run::read(self.job.run_dir)?];
+        let steps = cvs_suites::steps_of(&runs, fabric::SUITE);
+        // Unless we were told to resume, a sweep from before this run is not ours.
+        let is_ours =
+            |step: &&Step| self.job.flags.resume || step.launch.started >= self.roster.template.started;
+        let steps = Vec::from_iter(steps.into_iter().filter(is_ours));
+        let earlier = steps.last().into_iter().flat_map(|step| &step.launch.left_out);
+        let left_out = BTreeSet::from_iter(
+            earlier
+                .chain(&self.roster.template.left_out)
+                .filter(|node| !self.roster.nodes.contains(node))
+                .cloned(),
+        );
+        self.roster.template.left_out = left_out.into_iter().collect();
+        Ok(Campaign::latest(&steps))
+    }
+
+    fn supervise(
+        &mut self,
+        id: &str,
+        step: &StepDir,
+        launch: &mut Launch,
+        earlier: Option<Campaign>,
+    ) -> Result<()> {
+        let (job, binary, nodes) = (self.job, self.binary()?, &self.roster.nodes);
+        let starter = job.starter(nodes, |allocation| {
+            let alive = allocation.narrowed_to(nodes);
+            let probe =
+                || Launcher::probe(&alive, &binary, job.flags.timeout(), || !job.supervisor.is_interrupted());
+            Ok(*self.launcher.insert(self.launcher.map_or_else(probe, Ok)?))
+        });
+        ensure!(!job.supervisor.is_interrupted(), INTERRUPTED);
+        let focus = (job.suite.start == Start::AsMpiRanks && !self.focus.is_empty())
+            .then(|| format!("--focus={}", self.focus.join(",")));
+        let mut command: CommandLine = starter?
+            .with([binary])
+            .with(&job.program(id)?.arguments[1..])
+            .with(focus)
+            .with(earlier.is_some().then_some("--continues"));
+        if let Some(campaign) = earlier {
+            command.input = Some(serde_json::to_string(&campaign)?);
+            // srun would send it to every rank, and wait for them all to read it.
+            command.set.push(("SLURM_STDINMODE".into(), "0".into()));
+        }
+        command.set.push((task::RUN_ID.into(), step.run_id().into()));
+        for (flag, path) in [("CONFIG", &job.flags.run.config), ("SCOPES", &job.flags.scopes)] {
+            command.set.extend(path.as_deref().map(|path| carry(flag, path)).transpose()?.flatten());
+        }
+        launch.command = command.arguments.clone();
+        step.update_launch(launch)?;
+        job.supervisor.run(&command, nodes.len(), step)
+    }
+}

@@ -1,0 +1,42 @@
+//! The nodes that are still in a run, and the record of each that leaves it.
+
+use std::path::Path;
+
+use anyhow::Result;
+use cvs_launch::task;
+use cvs_model::hostlist;
+use cvs_model::plan::{Absence, Launch};
+use cvs_model::rundir::StepDir;
+use cvs_model::terminal::remark;
+
+pub struct Roster<'a> {
+    pub run_dir: &'a Path,
+    /// What all steps of this run have in common.
+    pub template: Launch,
+    pub nodes: Vec<String>,
+}
+
+impl Roster<'_> {
+    /// That of a step which starts now, on the nodes that are left.
+    pub fn launch(&self) -> Launch {
+        let Launch { started, command, nodes, .. } = Launch::now("", self.nodes.clone(), task::arguments());
+        Launch { started, command, nodes, ..self.template.clone() }
+    }
+
+    /// Saves the absences as a step of their own, and says whether there were any.
+    pub fn leave_out(&mut self, absences: Vec<Absence>) -> Result<bool> {
+        if absences.is_empty() {
+            return Ok(false);
+        }
+        let gone = Vec::from_iter(absences.iter().flat_map(|absence| absence.nodes.clone()));
+        for absence in &absences {
+            remark(&format!("cvs: going on without {}: {}", hostlist::fold(&absence.nodes), absence.reason));
+        }
+        self.nodes.retain(|node| !gone.contains(node));
+        let launch =
+            Launch { nodes: [&self.nodes[..], &gone].concat(), absences, repair: None, ..self.launch() };
+        StepDir::join(self.run_dir, &task::fresh_step_id("roll-call"), &launch)?;
+        self.template.left_out.extend(gone);
+        Ok(true)
+    }
+}

@@ -1,0 +1,162 @@
+//! Finds the nodes that MPI cannot reach, though Slurm can. All ranks of a stuck job look guilty, so this
+//! goes by experiment: ranks greet each other without waiting, and say whom they have heard.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use cvs_model::hostlist;
+use cvs_model::plan::{Absence, AbsenceKind};
+use cvs_model::terminal::say;
+
+const MARK: &str = "@cvs-heard ";
+/// Up to this many, everyone greets everyone.
+const SMALL: usize = 64;
+/// Each that fails costs a time-out.
+const MOST_LAUNCHES: usize = 40;
+
+/// The ranks that `rank` greets, and that greet it.
+pub fn peers(rank: u32, ranks: u32) -> BTreeSet<u32> {
+    let steps = (1..ranks).filter(|step| ranks as usize <= SMALL || step.is_power_of_two());
+    steps.flat_map(|step| [(rank + step) % ranks, (rank + ranks - step) % ranks]).collect()
+}
+
+pub fn tell(rank: u32, node: &str, peer: u32) {
+    say(&format!("{MARK}{rank} {node} {peer}"));
+}
+
+/// Who heard whom in one launch.
+#[derive(Default)]
+pub struct Heard {
+    node_of: BTreeMap<u32, String>,
+    pairs: BTreeSet<(u32, u32)>,
+}
+
+impl Heard {
+    /// Whether the line was news.
+    pub fn take(&mut self, line: &str) -> bool {
+        let words =
+            Vec::from_iter(line.split_once(MARK).into_iter().flat_map(|(_, rest)| rest.split_whitespace()));
+        let [rank, node, peer] = words[..] else { return false };
+        let (Ok(rank), Ok(peer)) = (rank.parse(), peer.parse()) else { return false };
+        self.node_of.insert(rank, node.into());
+        self.pairs.insert((rank, peer))
+    }
+
+    /// The groups of two or more nodes that are joined by greetings that passed both ways, the largest first.
+    pub fn groups(&self) -> Vec<BTreeSet<String>> {
+        let mut groups: Vec<BTreeSet<String>> = Vec::new();
+        for (a, b) in self.pairs.iter().filter(|&&(a, b)| a < b && self.pairs.contains(&(b, a))) {
+            let ends = [&self.node_of[a], &self.node_of[b]];
+            let mut touched =
+                Vec::from_iter(groups.extract_if(.., |group| ends.iter().any(|&end| group.contains(end))));
+            let mut joined = touched.pop().unwrap_or_default();
+            joined.extend(touched.into_iter().flatten().chain(ends.map(String::clone)));
+            groups.push(joined);
+        }
+        groups.retain(|group| group.len() > 1);
+        groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+        groups
+    }
+}
+
+/// `greet` launches one rank on each of some nodes, and gives their groups, or `None` once we must stop.
+/// A node is named only after it has failed beside two nodes that do reach each other.
+pub fn find_cut_off(
+    nodes: &[String],
+    mut greet: impl FnMut(&[String]) -> Option<Vec<BTreeSet<String>>>,
+) -> Vec<Absence> {
+    let mut launches = 0..MOST_LAUNCHES;
+    let mut greet = |nodes: &[String]| launches.next().and_then(|_| greet(nodes));
+    // One node that hangs in MPI's start-up leaves no clue at all, so then the set is split.
+    let mut candidates = VecDeque::from([nodes.to_vec()]);
+    let good = loop {
+        let Some((groups, set)) = candidates.pop_front().and_then(|set| Some((greet(&set)?, set))) else {
+            return Vec::new();
+        };
+        match (groups.into_iter().next(), &set[..]) {
+            (Some(largest), _) => break largest,
+            (None, [a, b, c]) => {
+                candidates.extend([[a, b], [b, c], [a, c]].map(|pair| pair.map(String::clone).into()))
+            }
+            (None, _) if set.len() > 3 => {
+                candidates.extend([set[..set.len() / 2].into(), set[set.len() / 2..].into()])
+            }
+            (None, _) => {}
+        }
+    };
+    let anchors = Vec::from_iter(good.iter().take(2).cloned());
+    let suspects = Vec::from_iter(nodes.iter().filter(|node| !good.contains(*node)).cloned());
+    let (mut chunks, mut absences) = (VecDeque::from_iter(suspects.chunks(SMALL - 2)), Vec::new());
+    let mut name = |nodes: Vec<String>, what: &str| {
+        let reason = format!("{what} {}, which reach each other", hostlist::fold(&anchors));
+        absences.push(Absence { nodes, kind: AbsenceKind::CutOff, reason });
+    };
+    while let Some(chunk) = chunks.pop_front() {
+        let Some(groups) = greet(&[&anchors, chunk].concat()) else { break };
+        let has_anchors = |group: &BTreeSet<String>| anchors.iter().all(|anchor| group.contains(anchor));
+        if groups.iter().any(has_anchors) {
+            let is_grouped = |node: &&String| groups.iter().any(|group| group.contains(*node));
+            for node in chunk.iter().filter(|node| !is_grouped(node)) {
+                name(vec![node.clone()], "it runs tasks, but no MPI message passes between it and");
+            }
+            for group in groups.iter().filter(|group| !has_anchors(group)) {
+                name(group.iter().cloned().collect(), "they reach each other, but not");
+            }
+        } else if chunk.len() > 1 {
+            chunks.extend(<[_; 2]>::from(chunk.split_at(chunk.len() / 2)));
+        } else if greet(&anchors).is_some_and(|groups| !groups.is_empty()) {
+            name(chunk.into(), "MPI does not start when it joins");
+        }
+    }
+    absences
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The names for a cluster in which `reach` says which pairs work, and `wedged` keeps MPI from starting.
+    fn named(count: u32, wedged: Option<u32>, reach: impl Fn(u32, u32) -> bool) -> (Vec<String>, usize) {
+        let (nodes, mut launches) = (Vec::from_iter((0..count).map(|number| number.to_string())), 0);
+        let absences = find_cut_off(&nodes, |set| {
+            launches += 1;
+            let (numbers, mut heard) =
+                (Vec::from_iter(set.iter().map(|node| node.parse::<u32>().unwrap())), Heard::default());
+            for rank in (0..set.len() as u32).filter(|_| !wedged.is_some_and(|node| numbers.contains(&node)))
+            {
+                for peer in peers(rank, set.len() as u32)
+                    .into_iter()
+                    .filter(|&peer| reach(numbers[peer as usize], numbers[rank as usize]))
+                {
+                    heard.take(&format!("{MARK}{rank} {} {peer}", set[rank as usize]));
+                }
+            }
+            Some(heard.groups())
+        });
+        (absences.iter().map(|absence| absence.nodes.join(",")).collect(), launches)
+    }
+
+    #[test]
+    fn a_cut_node_is_named_in_two_launches_wherever_it_is() {
+        for (count, cut) in [(3, 0), (3, 2), (6, 0), (6, 3), (1024, 0), (1024, 777)] {
+            assert_eq!(named(count, None, |from, to| from != cut && to != cut), (vec![cut.to_string()], 2));
+        }
+        assert_eq!(named(6, None, |from, _| from != 4).0, ["4"], "it only receives");
+        assert_eq!(named(8, None, |from, to| from % 2 == 1 && to % 2 == 1).0, ["0", "2", "4", "6"]);
+    }
+
+    #[test]
+    fn a_node_that_keeps_mpi_from_starting_is_found_by_splitting() {
+        for (count, wedged) in [(3, 0), (3, 1), (6, 0), (6, 5), (100, 42)] {
+            assert_eq!(named(count, Some(wedged), |_, _| true).0, [wedged.to_string()]);
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_told_names_no_one_node() {
+        assert_eq!(named(6, None, |_, _| true), (vec![], 1));
+        assert_eq!(named(2, None, |_, _| false).0, [""; 0]);
+        assert_eq!(named(6, None, |_, _| false).0, [""; 0]);
+        assert_eq!(named(6, None, |from, to| (from, to) != (1, 2)).0, [""; 0]);
+        assert_eq!(named(6, None, |from, to| (from < 2) == (to < 2)).0, ["0,1"]);
+    }
+}

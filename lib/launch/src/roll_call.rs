@@ -1,0 +1,79 @@
+//! Which nodes still run a task. It uses no MPI and none of our files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use cvs_model::plan::{Absence, AbsenceKind};
+
+use crate::slurm::{self, Allocation};
+use crate::supervisor::Supervisor;
+
+const MARK: &str = "@cvs-here ";
+/// More steps at once would flood the controller.
+const MOST_AT_ONCE: usize = 32;
+
+#[derive(Default)]
+pub struct RollCall {
+    pub absences: Vec<Absence>,
+    /// Some node does not have the file that was asked after.
+    pub lacks_file: bool,
+}
+
+/// One absence for each state that Slurm gives.
+pub fn with_states(nodes: &[String], kind: AbsenceKind, what: &str) -> Vec<Absence> {
+    let mut alike: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for (node, state) in (!nodes.is_empty()).then(|| slurm::states(nodes)).into_iter().flatten() {
+        alike.entry(state).or_default().push(node);
+    }
+    alike
+        .into_iter()
+        .map(|(state, nodes)| Absence { nodes, kind, reason: format!("{what}: {state}") })
+        .collect()
+}
+
+pub fn call(
+    job: &Allocation,
+    nodes: &[String],
+    file: &str,
+    supervisor: &Supervisor,
+    timeout: Duration,
+) -> RollCall {
+    let deadline = timeout.clamp(Duration::from_secs(10), Duration::from_secs(30));
+    // Each node that answered, and whether it has the file.
+    let ask = |nodes: &[String]| {
+        let script = format!("test -x \"$1\"; echo \"{MARK}$SLURMD_NODENAME $?\"");
+        let command =
+            job.srun(nodes, nodes.len(), "none").with(["--chdir=/", "/bin/sh", "-c", &script, "sh", file]);
+        let mut answers = BTreeMap::new();
+        let _ = supervisor.follow(&command, deadline, None, |line| {
+            let answer = line.split_once(MARK).and_then(|(_, answer)| answer.split_once(' '));
+            answer.is_some_and(|(node, status)| answers.insert(node.to_owned(), status == "0").is_none())
+        });
+        answers
+    };
+    let remaining = BTreeSet::from_iter(job.remaining_nodes().unwrap_or_default());
+    let (present, lost): (Vec<_>, Vec<_>) =
+        nodes.iter().cloned().partition(|node| remaining.is_empty() || remaining.contains(node));
+    let mut absences = with_states(&lost, AbsenceKind::Unresponsive, "it was taken from the job");
+    let mut answers = if present.is_empty() { BTreeMap::new() } else { ask(&present) };
+
+    // One frozen node can spoil a step for all, so each that was silent is asked alone, beside one that answered.
+    let silent = Vec::from_iter(present.into_iter().filter(|node| !answers.contains_key(node)));
+    let mut dead = Vec::new();
+    for wave in silent.chunks(MOST_AT_ONCE).take_while(|_| !supervisor.is_interrupted()) {
+        let asked = wave.iter().chain(answers.keys().next());
+        let fresh = std::thread::scope(|scope| {
+            let threads = Vec::from_iter(asked.map(|node| scope.spawn(|| ask(std::slice::from_ref(node)))));
+            BTreeMap::from_iter(threads.into_iter().flat_map(|thread| thread.join().unwrap_or_default()))
+        });
+        // If none answers, it is Slurm that does not work.
+        dead.extend(wave.iter().filter(|node| !fresh.is_empty() && !fresh.contains_key(*node)).cloned());
+        answers.extend(fresh);
+    }
+    let reason =
+        format!("it did not start a task within {} s, twice, while other nodes did", deadline.as_secs());
+    if !dead.is_empty() && !supervisor.is_interrupted() {
+        absences.push(Absence { nodes: dead, kind: AbsenceKind::Unresponsive, reason });
+    }
+    RollCall { absences, lacks_file: answers.values().any(|has_file| !has_file) }
+}

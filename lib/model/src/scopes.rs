@@ -1,0 +1,84 @@
+//! A scope file says which leaf switch, or rack, each node is in, where Slurm's topology does not.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail, ensure};
+
+use crate::hostlist;
+
+/// A line's cells. A comma within brackets belongs to its host list.
+fn cells(line: &str) -> Vec<String> {
+    let mut is_in_brackets = false;
+    let is_separator = move |letter: char| {
+        is_in_brackets = (is_in_brackets || letter == '[') && letter != ']';
+        !is_in_brackets && (letter.is_whitespace() || ",;:=".contains(letter))
+    };
+    let line = line.split('#').next().unwrap_or_default().replace('"', "");
+    line.split(is_separator).filter(|cell| !cell.is_empty()).map(String::from).collect()
+}
+
+/// The scope of each of `nodes`, from lines of `SCOPE HOSTS...` or of `HOSTS... SCOPE`. Other lines are passed over.
+pub fn parse(name: &str, text: &str, nodes: &[String]) -> Result<BTreeMap<String, String>> {
+    let known = BTreeMap::from_iter(nodes.iter().map(|node| (node.to_lowercase(), node)));
+    let read = |is_scope_first: bool| {
+        let mut found: BTreeMap<&String, BTreeMap<String, usize>> = BTreeMap::new();
+        for (mut cells, number) in text.lines().map(cells).zip(1..).filter(|(cells, _)| cells.len() > 1) {
+            let scope = cells.remove(if is_scope_first { 0 } else { cells.len() - 1 }).to_lowercase();
+            for host in
+                cells.iter().flat_map(|cell| hostlist::expand(&cell.to_lowercase()).unwrap_or_default())
+            {
+                if let Some(node) = known.get(&host).or(known.get(host.split('.').next().unwrap_or_default()))
+                {
+                    found.entry(node).or_default().insert(scope.clone(), number);
+                }
+            }
+        }
+        found
+    };
+    let (first, last) = (read(true), read(false));
+    let found = if first.len() >= last.len() { first } else { last };
+    let missing = hostlist::fold(BTreeSet::from_iter(nodes.iter().filter(|node| !found.contains_key(node))));
+    ensure!(
+        missing.is_empty(),
+        "{name} gives no scope for {missing}; add a line such as \"leaf1 {missing}\""
+    );
+    let mut scopes = BTreeMap::new();
+    for (node, of_node) in found {
+        if let [(one, line), (other, other_line), ..] = Vec::from_iter(&of_node)[..] {
+            bail!("{name}: line {line} puts {node} in {one}, and line {other_line} in {other}; keep one");
+        }
+        scopes.extend(of_node.into_keys().map(|scope| (node.clone(), scope)));
+    }
+    Ok(scopes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn scopes(text: &str) -> Result<String, String> {
+        let parsed = parse("s.txt", text, &hostlist::expand("n[1-3]").unwrap());
+        parsed.map(|scopes| Vec::from_iter(scopes.into_values()).join(" ")).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn either_order_and_any_separator_give_the_same() {
+        for text in [
+            "a n[1,2]\nb n3 n9",
+            "Our racks\r\n\r\nhost;scope\r\nN1;A\r\n\"n2\";\"a\"\r\nn3.example.org;b\r\n;\r\n",
+            "n1,n2,a # the first\nn3\tb",
+            "a: n1, n2\nb = n3",
+        ] {
+            assert_eq!(scopes(text), Ok("a a b".into()), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_node_in_no_scope_or_in_two_is_named() {
+        assert!(scopes("a n1").unwrap_err().starts_with("s.txt gives no scope for n[2-3]"));
+        assert_eq!(
+            scopes("a n[1-3]\nb n3").unwrap_err(),
+            "s.txt: line 1 puts n3 in a, and line 2 in b; keep one"
+        );
+    }
+}

@@ -1,0 +1,106 @@
+//! Nodes that took no part: those that were dropped or never allocated, and a supervisor that vanished.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cvs_judge::assessment::Assessment;
+use cvs_judge::check::{Check, Status};
+use cvs_judge::finding::{self, Finding, Kind};
+use cvs_model::plan::{Absence, AbsenceKind};
+use cvs_model::rundir::Step;
+
+use crate::{FRESH_RUN, INTERMITTENT};
+
+pub const ROLL_CALL: &str = "roll_call";
+
+pub fn apply(steps: &[&Step], assessment: &mut Assessment) {
+    let (mut findings, mut warnings) = (Vec::new(), Vec::new());
+    // By suite and node. They take the place of all that the node left unknown in that suite.
+    let mut checks: BTreeMap<(&String, &String), Check> = BTreeMap::new();
+    for (index, step) in steps.iter().enumerate() {
+        let suite = &step.launch.suite;
+        let later = crate::of_suite(&steps[index + 1..], suite);
+        let ended_well =
+            later.iter().filter(|step| step.launch.trouble.is_none() && step.launch.open_on.is_none());
+        let back = BTreeSet::from_iter(ended_well.flat_map(|step| &step.launch.nodes));
+        for absence in &step.launch.absences {
+            let (returned, gone): (Vec<&String>, Vec<&String>) =
+                absence.nodes.iter().partition(|node| back.contains(node));
+            let Some(finding) = finding_of(step, absence) else {
+                let advice = "When it is back in service, cvs run --resume tests it.";
+                for node in gone {
+                    let check = Check::new(suite, ROLL_CALL, node, Status::Unknown, &absence.reason);
+                    checks.entry((suite, node)).or_insert(check.with_advice(advice));
+                }
+                continue;
+            };
+            for node in &gone {
+                let check =
+                    Check::new(suite, ROLL_CALL, node, finding.kind.status_of_nodes(), &absence.reason);
+                checks.insert((suite, node), check.with_advice(&finding.advice));
+            }
+            let summary =
+                format!("intermittent: it took part in a later step, but earlier {}", absence.reason);
+            assessment.checks.extend(
+                returned.iter().map(|node| Check::new(suite, ROLL_CALL, node, Status::Warn, &summary)),
+            );
+            let of = |nodes: Vec<&String>| {
+                (!nodes.is_empty())
+                    .then(|| Finding { nodes: nodes.into_iter().cloned().collect(), ..finding.clone() })
+            };
+            findings.extend(of(gone));
+            warnings.extend(of(returned).map(|finding| Finding {
+                code: INTERMITTENT.into(),
+                summary,
+                advice: FRESH_RUN.into(),
+                ..finding
+            }));
+        }
+        if let Some(host) = step.launch.open_on.as_ref().filter(|_| later.is_empty()) {
+            let detail = format!("the run stopped on {host}, where its supervisor died or is still at work");
+            let advice = "See that the host is up (scontrol show node), then go on with cvs run --resume.";
+            match step.launch.nodes.contains(host) {
+                true => drop(checks.entry((suite, host)).or_insert(
+                    Check::new(suite, ROLL_CALL, host, Status::Unknown, detail).with_advice(advice),
+                )),
+                false => assessment.damage.push(detail),
+            }
+        }
+    }
+    assessment.checks.retain(|check| {
+        check.status != Status::Unknown || !checks.contains_key(&(&check.suite, &check.node))
+    });
+    assessment.checks.extend(checks.into_values());
+    assessment.findings.extend(finding::join(findings, |_, _| true));
+    assessment.warnings.extend(finding::join(warnings, |_, _| true));
+}
+
+/// `None` where nothing is known against the nodes.
+fn finding_of(step: &Step, absence: &Absence) -> Option<Finding> {
+    let (code, kind, advice) = match absence.kind {
+        AbsenceKind::NotAllocated => return None,
+        AbsenceKind::Unresponsive => {
+            ("run.unresponsive", Kind::Node, "See scontrol show node, its console and its kernel log.")
+        }
+        AbsenceKind::CutOff if absence.nodes.len() == 1 => (
+            "run.cut_off",
+            Kind::Node,
+            "Check the node's NIC, its cable and its switch port, and that it has the same MPI as the others.",
+        ),
+        AbsenceKind::CutOff => {
+            ("run.cut_off", Kind::Ambiguous, "Check the switch that they share, and its uplinks.")
+        }
+    };
+    Some(Finding {
+        code: code.into(),
+        kind,
+        nodes: absence.nodes.clone(),
+        device: None,
+        summary: absence.reason.clone(),
+        evidence: vec![format!(
+            "the roll call of {} at {}: {}",
+            step.launch.suite, step.launch.started, absence.reason
+        )],
+        advice: advice.into(),
+        checks: vec![format!("{}/{ROLL_CALL}", step.launch.suite)],
+    })
+}

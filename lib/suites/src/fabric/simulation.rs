@@ -1,0 +1,217 @@
+//! Seeded clusters with planted faults, measured by the real schedule and judged by the real rules.
+//! `docs/diagnosis.md` has the method and the figures.
+
+use cvs_judge::finding::across_rails;
+use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
+use cvs_model::record::{Pairs, Record};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+
+const NOISE: f64 = 0.02;
+const SHARE_OF_OUTLIERS: f64 = 0.002;
+const MOST_BAD: f64 = 0.05;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Part {
+    Node(usize),
+    Nic { node: usize, rail: usize },
+    Uplink { leaf: usize, rail: usize },
+    Path { from: usize, to: usize, rail: usize },
+}
+
+struct Cluster {
+    nodes: usize,
+    rails: usize,
+    leaf: usize,
+    /// Each with the share of its speed that it has left.
+    faults: Vec<(Part, f64)>,
+    random: ChaCha8Rng,
+}
+
+impl Cluster {
+    fn healthy(seed: u64, most_nodes: usize) -> Cluster {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let nodes =
+            random.random_range(3.0..(most_nodes as f64).log2() + 0.3).exp2().min(most_nodes as f64) as usize;
+        let leaf = (nodes / random.random_range(4..=8)).clamp(2, 32);
+        Cluster { nodes, rails: random.random_range(1..=8), leaf, faults: Vec::new(), random }
+    }
+
+    /// No two faults are on one node, since the worse would hide the other. A quick run does not look at every path.
+    fn with_faults(mut self, has_paths: bool) -> Cluster {
+        let mut unharmed = Vec::from_iter(0..self.nodes);
+        for _ in 0..self.random.random_range(1..=((self.nodes as f64 * MOST_BAD) as usize).max(1)) {
+            let mut pick = || unharmed.swap_remove(self.random.random_range(0..unharmed.len()));
+            let (node, other, rail) = (pick(), pick(), self.random.random_range(0..self.rails));
+            let part = match self.random.random_range(0..10) {
+                0 if self.faults.is_empty() => Part::Uplink { leaf: node % (self.nodes / self.leaf), rail },
+                1 | 2
+                    if has_paths
+                        && !self.faults.iter().any(|fault| matches!(fault.0, Part::Uplink { .. })) =>
+                {
+                    Part::Path { from: node, to: other, rail }
+                }
+                3..=5 => Part::Node(node),
+                _ if self.rails == 1 => Part::Node(node),
+                _ => Part::Nic { node, rail },
+            };
+            // Half are as mild as we claim to find.
+            let speed = if self.random.random() { 0.85 } else { self.random.random_range(0.2..0.85) };
+            self.faults.push((part, speed));
+        }
+        self
+    }
+
+    fn measure(&mut self, on: usize, sender: usize, receiver: usize) -> f64 {
+        let slows = |part: &Part| match *part {
+            Part::Node(node) => [sender, receiver].contains(&node),
+            Part::Nic { node, rail } => rail == on && [sender, receiver].contains(&node),
+            Part::Uplink { leaf, rail } => {
+                rail == on && (sender / self.leaf == leaf) != (receiver / self.leaf == leaf)
+            }
+            Part::Path { from, to, rail } => (from, to, rail) == (sender, receiver, on),
+        };
+        let speed =
+            self.faults.iter().filter(|fault| slows(&fault.0)).map(|fault| fault.1).fold(1.0, f64::min);
+        let (radius, angle): (f64, f64) = self.random.random();
+        let normal = (-2.0 * (1.0 - radius).ln()).sqrt() * (std::f64::consts::TAU * angle).cos();
+        let outlier =
+            if self.random.random_bool(SHARE_OF_OUTLIERS) { self.random.random_range(0.3..0.9) } else { 1.0 };
+        48_000.0 * speed * outlier * (1.0 + NOISE * normal)
+    }
+
+    fn findings(&mut self, quick: bool) -> Vec<Finding> {
+        across_rails(
+            (0..self.rails).map(|rail| (format!("rail{rail}"), self.findings_of_rail(rail, quick))).collect(),
+        )
+    }
+
+    fn findings_of_rail(&mut self, rail: usize, quick: bool) -> Vec<Finding> {
+        let config = Config {
+            tests: Some(vec![Test::Bandwidth]),
+            unidirectional: Some(true),
+            quick: Some(quick),
+            ..Config::default()
+        };
+        let settings = config.resolve(Config::default());
+        let endpoint = |node: usize| Endpoint {
+            switches: vec!["spine".into(), format!("leaf{}r{rail}", node / self.leaf)],
+            ..Endpoint::of_node(&node.to_string())
+        };
+        let (endpoints, mut campaign) =
+            (Vec::from_iter((0..self.nodes).map(endpoint)), Campaign::new(settings.clone()));
+        let places = campaign.place(&endpoints);
+        for pass in settings.passes(Test::Bandwidth) {
+            let mut received = vec![Vec::new(); self.nodes];
+            for (from, to) in campaign
+                .rounds(Test::Bandwidth, pass, &places)
+                .iter()
+                .flatten()
+                .flat_map(|meeting| meeting.directions())
+            {
+                received[to as usize].push((from, self.measure(rail, from as usize, to as usize)));
+            }
+            for (rank, seen) in (0..).zip(received) {
+                let (cpu_wait, (peers, values)) = (vec![0.0; seen.len()], seen.into_iter().unzip());
+                let pairs = Pairs {
+                    test: "bw".into(),
+                    attempt: pass.attempt(),
+                    control: pass == Pass::Control,
+                    peers,
+                    values,
+                    cpu_wait,
+                };
+                campaign.add(&places, rank, &[Record::Pairs(pairs)]);
+            }
+        }
+        let launch =
+            Launch::now(SUITE, endpoints.iter().map(|endpoint| endpoint.node.clone()).collect(), Vec::new());
+        let config = serde_json::to_value(settings).unwrap();
+        let plan = Plan {
+            endpoints,
+            config,
+            seed: 0,
+            purpose: Purpose::Sweep,
+            notes: Vec::new(),
+            mpi_library: None,
+        };
+        assess(&[&campaign.into_step("s".into(), launch, plan)], &Overrides::default()).findings
+    }
+}
+
+fn names(finding: &Finding, part: Part) -> bool {
+    let is = |kind, nodes: &[usize], device: Option<String>| {
+        finding.kind == kind
+            && finding.device == device
+            && (kind == Kind::Switch || finding.nodes == Vec::from_iter(nodes.iter().map(usize::to_string)))
+    };
+    match part {
+        Part::Node(node) => is(Kind::Node, &[node], None),
+        Part::Nic { node, rail } => is(Kind::Nic, &[node], Some(format!("rail{rail}"))),
+        Part::Uplink { leaf, rail } => is(Kind::Switch, &[], Some(format!("leaf{leaf}r{rail}"))),
+        Part::Path { from, to, rail } => is(Kind::Path, &[from, to], Some(format!("rail{rail}"))),
+    }
+}
+
+fn simulate(faulty_runs: u64, healthy_runs: u64, most_nodes: usize, quick: bool) {
+    let (mut planted, mut named, mut blamed, mut other) = (0, 0, 0, 0);
+    for seed in 0..faulty_runs {
+        let mut cluster = Cluster::healthy(seed, most_nodes).with_faults(!quick);
+        let findings = cluster.findings(quick);
+        planted += cluster.faults.len();
+        for fault in
+            cluster.faults.iter().filter(|fault| !findings.iter().any(|finding| names(finding, fault.0)))
+        {
+            let seen = Vec::from_iter(findings.iter().take(3).map(Finding::place));
+            println!(
+                "seed {seed}, {} nodes, leaves of {}: missed {fault:?}; found {seen:?}",
+                cluster.nodes, cluster.leaf
+            );
+        }
+        named += cluster
+            .faults
+            .iter()
+            .filter(|fault| findings.iter().any(|finding| names(finding, fault.0)))
+            .count();
+        for finding in
+            findings.iter().filter(|finding| !cluster.faults.iter().any(|fault| names(finding, fault.0)))
+        {
+            let is_on_it = |fault: &(Part, f64)| matches!(fault.0, Part::Node(node) | Part::Nic { node, .. } if finding.nodes == [node.to_string()]);
+            *(if finding.kind.excludes_nodes() && !cluster.faults.iter().any(is_on_it) {
+                &mut blamed
+            } else {
+                &mut other
+            }) += 1;
+        }
+    }
+    let of_healthy = Vec::from_iter(
+        (0..healthy_runs).flat_map(|seed| Cluster::healthy(1 << 32 | seed, most_nodes).findings(quick)),
+    );
+    let healthy_blamed = of_healthy.iter().filter(|finding| finding.kind.excludes_nodes()).count();
+    println!(
+        "quick {quick}: {named} of {planted} faults named in {faulty_runs} runs, {blamed} healthy nodes blamed, {other} other findings; \
+         {healthy_runs} healthy runs: {healthy_blamed} nodes blamed, {} findings",
+        of_healthy.len()
+    );
+    assert!(100 * named >= 99 * planted && blamed + healthy_blamed == 0);
+}
+
+#[test]
+fn small_clusters() {
+    simulate(100, 40, 48, false);
+    simulate(100, 40, 48, true);
+}
+
+#[test]
+#[ignore = "takes minutes: cargo test --release -p cvs-suites simulation -- --ignored --nocapture"]
+fn up_to_1024_nodes() {
+    simulate(500, 1000, 1024, false);
+}
+
+#[test]
+#[ignore = "as above"]
+fn up_to_1024_nodes_quickly() {
+    simulate(500, 1000, 1024, true);
+}

@@ -1,0 +1,109 @@
+//! Which groups to run next: single nodes, pairs, each leaf, then all. A bad group is taken apart first.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Group, State, Trials};
+
+fn group<'a>(nodes: impl IntoIterator<Item = &'a String>) -> Group {
+    BTreeSet::from_iter(nodes).into_iter().cloned().collect()
+}
+
+impl Trials<'_> {
+    /// Groups that share no node, and none once the search is over. Only `answering` nodes are used.
+    pub fn next_round(&self, answering: &[String]) -> Vec<Group> {
+        let mut nodes = Vec::from_iter(answering.iter().filter(|node| self.switches.contains_key(*node)));
+        nodes.sort_by(|a, b| {
+            self.switches[*a].cmp(&self.switches[*b]).then(cvs_model::hostlist::natural_order(a, b))
+        });
+        let present = BTreeSet::from_iter(answering);
+        let is_present = |group: &Group| group.iter().all(|node| present.contains(node));
+
+        // A retest has the fabric nearly to itself, so that congestion does not pass for a fault.
+        let doubtful = Vec::from_iter(self.with(State::Doubtful).filter(|group| is_present(group)).cloned());
+        let alone =
+            Vec::from_iter(nodes.iter().filter(|_| self.has_several_gpus).map(|&node| vec![node.clone()]));
+        if !doubtful.is_empty() {
+            let width = doubtful.len().div_ceil(4);
+            return disjoint(doubtful).into_iter().take(width).collect();
+        }
+        nodes.retain(|&node| self.state(std::slice::from_ref(node)).is_none_or(|state| state == State::Good));
+        let proven = BTreeSet::from_iter(self.with(State::Good).filter(|group| group.len() == 2).flatten());
+        let (good, suspects): (Vec<&String>, Vec<&String>) =
+            nodes.iter().partition(|node| proven.contains(**node));
+        let mut leaves: BTreeMap<_, Vec<&String>> = BTreeMap::new();
+        good.iter().for_each(|&node| leaves.entry(&self.switches[node]).or_default().push(node));
+        let large = |groups: Vec<Vec<&String>>| {
+            Vec::from_iter(groups.into_iter().filter(|nodes| nodes.len() > 2).map(group))
+        };
+
+        let stages = [
+            alone,
+            pairs(&nodes),
+            self.with_good_partners(&suspects, &good),
+            self.halves(),
+            large(leaves.into_values().collect()),
+            large(vec![good]),
+        ];
+        let untried = |stage: Vec<Group>| {
+            disjoint(
+                stage.into_iter().filter(|group| self.state(group).is_none() && is_present(group)).collect(),
+            )
+        };
+        stages.into_iter().map(untried).find(|round| !round.is_empty()).unwrap_or_default()
+    }
+
+    /// Each suspect meets two good nodes, one in a round: with one, the path could be at fault.
+    fn with_good_partners(&self, suspects: &[&String], good: &[&String]) -> Vec<Group> {
+        let (mut busy, mut pairs) = (BTreeSet::new(), Vec::new());
+        for &suspect in suspects {
+            let (met, mut unmet): (Vec<&String>, Vec<&String>) =
+                good.iter().partition(|&&partner| self.state(&group([suspect, partner])).is_some());
+            // Within its leaf, a bad uplink cannot pass for a bad node.
+            unmet.sort_by_key(|&partner| self.switches[partner] != self.switches[suspect]);
+            let is_near = |partner: &&String| self.switches[*partner] == self.switches[suspect];
+            if met.len() < 2 || (!met.iter().any(is_near) && unmet.iter().any(is_near)) {
+                pairs.extend(
+                    unmet
+                        .into_iter()
+                        .find(|&partner| busy.insert(partner))
+                        .map(|partner| group([suspect, partner])),
+                );
+            }
+        }
+        pairs
+    }
+
+    /// Of equal size, so that each is the other's yardstick.
+    fn halves(&self) -> Vec<Group> {
+        let of = |whole: &Group| {
+            let (mut nodes, half) = (Vec::from_iter(whole), whole.len().div_ceil(2));
+            nodes.sort_by_key(|&node| &self.switches[node]);
+            [group(nodes[..half].iter().copied()), group(nodes[nodes.len() - half..].iter().copied())]
+        };
+        self.with(State::Bad).filter(|group| group.len() > 2).flat_map(of).collect()
+    }
+}
+
+/// Each node with its neighbour, then with one far off. The first four all meet, so that with half of the
+/// nodes bad there is still a good pair to compare with.
+fn pairs(nodes: &[&String]) -> Vec<Group> {
+    let count = nodes.len();
+    let near = (0..count).step_by(2).map(|index| (index, (index + 1) % count));
+    let far = (0..count / 2).map(|index| (index, index + count / 2));
+    let first_four = (0..count.min(4)).flat_map(|high| (0..high).map(move |low| (low, high)));
+    near.chain(far)
+        .chain(first_four)
+        .filter(|(a, b)| a != b)
+        .map(|(a, b)| group([nodes[a], nodes[b]]))
+        .collect()
+}
+
+fn disjoint(mut groups: Vec<Group>) -> Vec<Group> {
+    let mut busy = BTreeSet::new();
+    groups.retain(|group| {
+        let is_free = group.iter().all(|node| !busy.contains(node));
+        busy.extend(group.iter().filter(|_| is_free).cloned());
+        is_free
+    });
+    groups
+}

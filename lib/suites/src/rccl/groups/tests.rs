@@ -1,0 +1,134 @@
+use cvs_judge::finding::Kind;
+use cvs_model::collective::{Ending, Measurement, Transcript};
+
+use super::super::config::Options;
+use super::super::plan::{Case, Layout};
+use super::*;
+
+/// The findings and the number of rounds, where `speed` gives a group's bus bandwidth, or `None` for a hang.
+fn search(
+    count: usize,
+    leaf: usize,
+    floor: f64,
+    speed: impl Fn(&[usize]) -> Option<f64>,
+) -> (Vec<(Kind, String)>, usize) {
+    let nodes = Vec::from_iter((0..count).map(|number| format!("n{number}")));
+    let options = Options { start_bytes: 1 << 30, end_bytes: 1 << 30, ..Options::default() };
+    let settings = Settings {
+        cases: vec![Case { test: "all_reduce_perf".into(), data_type: "float".into(), ..Case::default() }],
+        layout: Some(Layout {
+            groups: vec![nodes.clone()],
+            gpus_per_node: 8,
+            hidden_gpus: 0,
+            has_no_gres: false,
+            options,
+        }),
+        pairwise: Some(
+            nodes.iter().cloned().zip((0..).map(|number| vec![format!("leaf{}", number / leaf)])).collect(),
+        ),
+        ..Settings::default()
+    };
+    let attempt = |nodes: Group| {
+        let bus_bw = speed(&Vec::from_iter(nodes.iter().map(|node| node[1..].parse().unwrap())));
+        let row = |bus_bw| Measurement {
+            cycle: 0,
+            size_bytes: 1 << 30,
+            data_type: "float".into(),
+            reduction: "sum".into(),
+            has_root: false,
+            in_place: true,
+            time_us: 1.0,
+            alg_bw: 1.0,
+            bus_bw,
+            wrong: Some(0),
+        };
+        let (ranks, measurements) = (Some(8 * nodes.len() as u32), Vec::from_iter(bus_bw.map(row)));
+        let transcript = Transcript {
+            ranks,
+            measurements,
+            worlds: 1,
+            has_header: true,
+            finished: bus_bw.is_some(),
+            ..Transcript::default()
+        };
+        let ending = bus_bw.map_or(Ending::Stopped("it hung".into()), |_| Ending::Exited(0));
+        Attempt { case: 0, nodes, command: String::new(), log: String::new(), ending, transcript }
+    };
+    let mut attempts = Vec::new();
+    for rounds in 0..100 {
+        let trials = Trials::new(&settings, floor, &attempts).unwrap();
+        let round = trials.next_round(&nodes);
+        if round.is_empty() {
+            return (
+                trials
+                    .findings()
+                    .into_iter()
+                    .map(|finding| (finding.kind, cvs_model::hostlist::fold(finding.nodes)))
+                    .collect(),
+                rounds,
+            );
+        }
+        attempts.extend(round.into_iter().map(attempt));
+    }
+    panic!("the search does not end");
+}
+
+/// Slow between nodes wherever one of `bad` takes part.
+fn slowed(bad: &[usize]) -> impl Fn(&[usize]) -> Option<f64> {
+    move |group| {
+        Some(if group.len() > 1 && group.iter().any(|node| bad.contains(node)) { 290.0 } else { 350.0 })
+    }
+}
+
+fn nodes(names: &[usize]) -> Vec<(Kind, String)> {
+    names.iter().map(|name| (Kind::Node, format!("n{name}"))).collect()
+}
+
+#[test]
+fn one_bad_node_is_named_in_a_number_of_rounds_that_hardly_grows() {
+    for count in [3, 4, 5, 8, 9, 64, 257] {
+        assert_eq!(search(count, 4, 0.0, slowed(&[])).0, []);
+        for bad in [0, count / 2, count - 1] {
+            let (found, rounds) = search(count, 4, 0.0, slowed(&[bad]));
+            assert!(found == nodes(&[bad]) && rounds <= 14, "{bad} of {count}: {found:?} in {rounds}");
+            assert_eq!(
+                search(count, 4, 0.0, |group| (group.len() == 1 || !group.contains(&bad)).then_some(350.0)).0,
+                nodes(&[bad])
+            );
+        }
+    }
+    assert_eq!(
+        search(8, 4, 0.0, |group| Some(if group.contains(&5) { 200.0 } else { 350.0 })).0,
+        nodes(&[5])
+    );
+}
+
+#[test]
+fn half_of_the_nodes_may_be_bad() {
+    for mask in (0..256u32).filter(|mask| mask.count_ones() == 4) {
+        let bad = Vec::from_iter((0..8).filter(|node| mask >> node & 1 == 1));
+        let mut found = search(8, 4, 0.0, slowed(&bad)).0;
+        found.sort();
+        assert_eq!(found, nodes(&bad));
+    }
+}
+
+#[test]
+fn what_is_not_one_nodes_fault_blames_none() {
+    assert_eq!(search(2, 2, 300.0, slowed(&[1])).0, [(Kind::Ambiguous, "n[0-1]".into())]);
+    assert_eq!(search(6, 2, 400.0, slowed(&[])).0, [(Kind::Cluster, "n[0-5]".into())]);
+    let crosses = |group: &[usize]| group.iter().any(|&node| node < 4) && group.iter().any(|&node| node >= 4);
+    let found = search(16, 4, 0.0, |group| Some(if crosses(group) { 200.0 } else { 350.0 })).0;
+    assert!(!found.is_empty() && found.iter().all(|(kind, _)| !kind.excludes_nodes()), "{found:?}");
+}
+
+#[test]
+fn a_fault_that_needs_many_nodes_is_narrowed_by_halving() {
+    let (found, rounds) =
+        search(64, 64, 0.0, |group| (group.len() < 4 || !group.contains(&21)).then_some(350.0));
+    assert!(
+        matches!(&found[..], [(Kind::Ambiguous, nodes)] if cvs_model::hostlist::expand(nodes).unwrap().len() == 4),
+        "{found:?}"
+    );
+    assert!(rounds <= 10, "{rounds}");
+}

@@ -1,0 +1,155 @@
+//! Runs that finish on a broken cluster, and runs that go on later.
+
+use crate::slurm::bandwidths;
+use crate::support::{Scratch, available, entries, is_root, lab, node_statuses, places};
+
+const SMALL: &str = "-d bw -U -B 1M -b 4";
+
+/// Waits until `node` has saved a value, and the next round is under way.
+fn in_mid_run(node: &str) -> String {
+    format!("until grep -qs pairs run/steps/*/{node}.*; do sleep 0.05; done; sleep 1")
+}
+
+/// The supervisor is on the login host, so any node may be the one.
+fn survives(fault: &str, node: &str, is_early: bool) {
+    let Some(scratch) = lab::scratch() else { return };
+    let strike = format!("slurm-lab {fault} {node}");
+    let strike = if is_early { format!("{strike};") } else { format!("({}; {strike}) &", in_mid_run(node)) };
+    scratch.write("job", format!("{strike} timeout 180 cvs run fabric --out run --timeout 10 -- {SMALL}"));
+    let script = "salloc --no-kill -N6 bash job; code=$?; echo took $SECONDS s >&2; exit $code";
+    let ran =
+        lab::run(&scratch, "--nodes 6 --rate 100", script).exits(1).says(&format!("going on without {node}"));
+    eprintln!("{fault} {node}, early {is_early}: {}", ran.stderr.lines().last().unwrap());
+    assert_eq!(scratch.sh("cvs-report run --exclude").stdout, format!("{node}\n"));
+    let report = scratch.report("run");
+    assert_eq!(
+        (places(&report, "findings"), entries(&report, "unknown")),
+        (vec![format!("node {node}")], vec![])
+    );
+    assert_eq!(node_statuses(&report).iter().filter(|status| **status == "pass").count(), 5);
+    assert_eq!(
+        bandwidths(&scratch, "run").iter().filter(|(from, to, _)| from != node && to != node).count(),
+        20
+    );
+    let first_values = scratch.sh("cat run/steps/*/*.jsonl | grep '\"attempt\":0' | grep -vc control").stdout;
+    assert_eq!(
+        first_values.trim().parse(),
+        Ok(bandwidths(&scratch, "run").len()),
+        "a pair was measured twice"
+    );
+}
+
+#[test]
+fn a_node_that_is_cut_off_in_mid_run_is_named_and_the_rest_is_measured() {
+    survives("cut", "node01", false);
+}
+
+#[test]
+fn a_node_that_is_frozen_in_mid_run_is_named_and_the_rest_is_measured() {
+    survives("freeze", "node04", false);
+}
+
+#[test]
+fn a_node_that_is_dead_at_the_start_is_named_and_the_rest_is_measured() {
+    survives("kill", "node01", true);
+}
+
+#[test]
+#[ignore = "takes ten minutes: tests/run every_death --ignored"]
+fn every_death_is_survived() {
+    for (fault, node, is_early) in ["cut", "freeze", "kill"].into_iter().flat_map(|fault| {
+        [("node01", true), ("node01", false), ("node05", true), ("node05", false)]
+            .map(|(node, is_early)| (fault, node, is_early))
+    }) {
+        survives(fault, node, is_early);
+    }
+}
+
+#[test]
+fn a_cancelled_run_is_resumed_by_a_new_job_and_an_absent_node_has_slurms_reason() {
+    let Some(scratch) = lab::scratch() else { return };
+    let script = format!(
+        "({}; scancel 1) & $AS_USER sbatch --wait -o first.log -N4 share/fabric.sbatch --out run -- {SMALL}; cvs-report run --csv first.csv
+         scontrol update node=node04 state=drain reason='bad fan'
+         $AS_USER salloc -N3 cvs run --resume --out run --expect node09 >second.log; echo $?
+         scontrol update node=node04 state=resume
+         $AS_USER salloc -N4 cvs run fabric --resume --out run >third.log",
+        in_mid_run("node01")
+    );
+    assert_eq!(lab::run(&scratch, "--nodes 4 --rate 100", &script).stdout.lines().last(), Some("3"));
+    assert!(
+        scratch.read("first.log").contains("INCOMPLETE") && scratch.read("first.csv").contains("MB/s,pass")
+    );
+    assert!(scratch.read("second.log").contains(
+        "node04 [roll_call]: it was expected, and is not in the job: Slurm has it as drained, \"bad fan\""
+    ));
+    let report = scratch.report("run");
+    assert_eq!(
+        entries(&report, "unknown"),
+        ["node node09: it was expected, and is not in the job: Slurm has no such node"]
+    );
+    assert_eq!(
+        (node_statuses(&report)[..4].to_vec(), bandwidths(&scratch, "run").len()),
+        (vec!["pass"; 4], 12)
+    );
+    assert_eq!(
+        scratch.sh("cat run/steps/*/*.jsonl | grep '\"attempt\":0' | grep -vc control").stdout,
+        "12\n"
+    );
+}
+
+#[test]
+fn only_failed_retests_a_repaired_node_and_runs_what_it_missed() {
+    let Some(scratch) = lab::scratch() else { return };
+    let script = format!(
+        "$AS_USER salloc -w node[01-03] cvs run hostcheck os_release --out run
+         slurm-lab slow node04 200; $AS_USER salloc -N4 cvs run fabric --out run -- {SMALL}
+         $AS_USER salloc -N4 cvs run fabric --only-failed --out run >still.log
+         slurm-lab slow node04 400; cp -a run unnoted; $AS_USER salloc -N4 cvs run fabric --only-failed --out unnoted >unnoted.log
+         $AS_USER salloc -N4 cvs run --only-failed --out run --note 'new cable'"
+    );
+    let ran =
+        lab::run(&scratch, "--nodes 4 --rate 400", &script).exits(0).says("Repair of node04: new cable");
+    ran.says("cvs: hostcheck on node04,").says("The retest of node04 measured");
+    assert!(
+        scratch.read("still.log").contains("--exclude=node04")
+            && scratch.read("unnoted.log").contains("intermittent")
+    );
+    assert_eq!(node_statuses(&scratch.report("run")), ["pass"; 4]);
+}
+
+#[test]
+fn it_works_with_no_shared_file_system() {
+    let Some(scratch) = lab::scratch() else { return };
+    scratch.write("c.json", r#"{"host": {"kernel_version": "0.1"}, "fabric": {"min_bandwidth": 1}}"#);
+    // Two nodes get a /tmp of their own, which hides the binaries, the config and the run directory.
+    let script = format!(
+        "for node in node01 node03; do slurm-lab on $node mount -t tmpfs own /tmp; done; unset TMPDIR
+         $AS_USER salloc -N3 sh -c 'cvs run hostcheck kernel_version --out run --config c.json; cvs run fabric --out run --config c.json -- {SMALL}'
+         for node in node01 node03; do slurm-lab on $node sh -c 'ls /tmp | grep cvs' >>left; done"
+    );
+    lab::run(&scratch, "--nodes 3", &script).says("so it is copied to");
+    let report = scratch.report("run");
+    assert_eq!(
+        (places(&report, "findings"), entries(&report, "unknown")),
+        (vec!["cluster node01,node02,node03".into()], vec![])
+    );
+    assert_eq!((bandwidths(&scratch, "run").len(), scratch.read("left")), (6, String::new()));
+}
+
+#[test]
+fn a_full_disk_loses_nothing_that_was_saved() {
+    if !available(is_root(), "mounting a small disk needs root") {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.write(
+        "script",
+        "mkdir disk; mount -t tmpfs -o size=1m disk disk; cvs run hostcheck os_release --out disk/run || exit 9
+         cvs-report disk/run --csv before.csv; cp disk/run/report.html before.html; cat /dev/zero >disk/filler
+         cvs run hostcheck kernel_version --out disk/run; echo $? >code
+         cmp before.html disk/run/report.html && cvs-report disk/run --csv after.csv; cmp before.csv after.csv",
+    );
+    scratch.sh("unshare --mount bash script").exits(0).says("No space left on device");
+    assert_eq!(scratch.read("code"), "3\n");
+}
