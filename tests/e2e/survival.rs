@@ -106,6 +106,7 @@ fn only_failed_retests_a_repaired_node_and_runs_what_it_missed() {
          slurm-lab slow node04 200; $AS_USER salloc -N4 cvs run fabric --out run -- {SMALL}
          $AS_USER salloc -N4 cvs run fabric --only-failed --out run >still.log
          slurm-lab slow node04 400; cp -a run unnoted; $AS_USER salloc -N4 cvs run fabric --only-failed --out unnoted >unnoted.log
+         $AS_USER salloc -N4 cvs run fabric --only-failed --out unnoted --note late >noted.log
          $AS_USER salloc -N4 cvs run --only-failed --out run --note 'new cable'"
     );
     let ran =
@@ -115,7 +116,13 @@ fn only_failed_retests_a_repaired_node_and_runs_what_it_missed() {
         scratch.read("still.log").contains("--exclude=node04")
             && scratch.read("unnoted.log").contains("intermittent")
     );
-    assert_eq!(node_statuses(&scratch.report("run")), ["pass"; 4]);
+    assert_eq!(
+        [node_statuses(&scratch.report("run")), node_statuses(&scratch.report("unnoted"))],
+        [["pass"; 4]; 2]
+    );
+    scratch.sh("cvs run --resume --out run").exits(2).says("there is no Slurm job here");
+    scratch.sh("cvs run fabric lat --resume --out run").exits(2).says("the run's own cases and flags");
+    scratch.sh("cvs run --resume --out absent").exits(2).says("need the earlier run's --out");
 }
 
 #[test]

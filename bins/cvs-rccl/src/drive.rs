@@ -208,8 +208,19 @@ impl Driver<'_> {
             ports,
             is_network_in_doubt: false,
         };
+        let mut finished = Vec::new();
+        if let Some(since) = &self.request.flags.resume_since {
+            let runs = [Run::read(self.run_dir)?];
+            let mut steps = cvs_suites::steps_on_present_parts(&runs, SUITE);
+            steps.retain(|step| step.launch.started >= *since);
+            finished = rccl::finished_attempts(&steps, &settings);
+        }
         if self.request.flags.pairwise {
+            finished
+                .iter()
+                .try_for_each(|attempt| writer.append(&Record::Collective(Box::new(attempt.clone()))))?;
             let mut search = Search::new(commands, &settings, self.supervisor, self.step);
+            search.attempts = finished;
             while let Some((label, attempts)) = search.next_round(self.observer.answering_nodes()) {
                 attempts
                     .iter()
@@ -220,10 +231,7 @@ impl Driver<'_> {
             return writer.finish();
         }
         let mut series = Series::new(commands, &settings, self.supervisor, self.step);
-        if self.request.flags.resume {
-            let runs = [Run::read(self.run_dir)?];
-            series.finished = rccl::finished_attempts(&cvs_suites::steps_of(&runs, SUITE), &settings);
-        }
+        series.finished = finished;
         let mut attempts: Vec<Vec<Attempt>> = Vec::new();
         for (index, case) in settings.cases.iter().enumerate() {
             let made = series.run(index, self.observer.answering_nodes(), |attempt| {

@@ -25,7 +25,8 @@ pub struct Search<'a> {
     supervisor: &'a Supervisor,
     step: &'a StepDir,
     launcher: Option<Launcher>,
-    attempts: Vec<Attempt>,
+    /// It may start with those of earlier steps.
+    pub attempts: Vec<Attempt>,
     rounds: usize,
     is_over: bool,
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use cvs_judge::check::Status;
 use cvs_model::rundir::Run;
@@ -35,15 +35,21 @@ pub fn requests(flags: &Flags, run_dir: &Path) -> Result<Vec<Flags>> {
             || (is_named
                 && !SUITES.iter().any(|other| other.binary == suite.binary && last_of(other).is_some()))
     };
-    let request =
-        |suite: &'static Suite| {
-            let own = Flags { suite: Some(suite), ..flags.clone() };
-            let Some(launch) = last_of(suite) else { return Ok(own) };
-            let earlier = Flags::try_parse_from(["run".to_owned()].iter().chain(&launch.request));
-            Ok(own.or_those_of(earlier.with_context(|| {
+    let request = |suite: &'static Suite| {
+        let own = Flags { suite: Some(suite), ..flags.clone() };
+        let Some(launch) = last_of(suite) else { return Ok(own) };
+        let earlier = Flags::try_parse_from(["run".to_owned()].iter().chain(&launch.request));
+        let merged =
+            own.or_those_of(earlier.with_context(|| {
                 format!("{} holds flags that this version does not know", run_dir.display())
-            })?))
-        };
+            })?);
+        ensure!(
+            !flags.resume || merged.request(suite)? == launch.request,
+            "--resume goes on with the run's own cases and flags ({}); leave out yours, or leave out --resume",
+            launch.request.join(" ")
+        );
+        Ok(merged)
+    };
     flags
         .suite
         .map_or_else(|| SUITES.iter().filter(is_part_of_it).collect(), |suite| vec![suite])
@@ -58,6 +64,9 @@ pub struct Standing {
     faulty: BTreeSet<String>,
     /// Those with something unknown in this suite.
     pub unfinished: BTreeSet<String>,
+    pub intermittent: BTreeSet<String>,
+    /// All that the run knows.
+    pub nodes: BTreeSet<String>,
     /// Those of which this suite has any result.
     seen: BTreeSet<String>,
 }
@@ -71,7 +80,12 @@ impl Standing {
         let has_run =
             steps.iter().any(|step| step.launch.request.first().is_none_or(|name| name == suite.name));
         let own = || assessment.checks.iter().filter(|check| check.suite == suite.recorded_name());
+        // Nobody saw that step end, so nothing in it is taken for done.
+        let has_run = has_run && steps.last().is_some_and(|step| step.launch.open_on.is_none());
+        let flaky = assessment.warnings.iter().filter(|warning| warning.summary.starts_with("intermittent"));
         Ok(Standing {
+            intermittent: flaky.flat_map(|warning| warning.nodes.clone()).collect(),
+            nodes: assessment.checks.iter().map(|check| check.node.clone()).collect(),
             faulty: assessment.findings.iter().flat_map(|finding| finding.nodes.clone()).collect(),
             unfinished: own()
                 .filter(|check| check.status == Status::Unknown)

@@ -55,6 +55,15 @@ impl<'a> Job<'a> {
             expected.is_empty() || allocation.is_some(),
             "--expect needs a Slurm job; run this from sbatch or salloc"
         );
+        if (flags.resume || flags.only_failed) && allocation.is_none() {
+            let nodes = Standing::of(run_dir, suite)?.nodes;
+            let is_of_here = nodes.is_empty() || nodes.contains(&task::node_name());
+            ensure!(
+                is_of_here,
+                "the run is of {}, and there is no Slurm job here; use sbatch or salloc",
+                hostlist::fold(&nodes)
+            );
+        }
         if let Some((path, job)) = flags.scopes.as_ref().zip(allocation) {
             shared::scopes(path, &job.nodes)?;
         }
@@ -144,12 +153,21 @@ impl<'a> Job<'a> {
         let mut due = all.clone();
         if flags.resume || flags.only_failed {
             let standing = Standing::of(self.run_dir, self.suite)?;
-            due.retain(|node| {
-                standing.has_missed_something(node) || (flags.only_failed && standing.is_faulty(node))
-            });
+            let is_suspect = |node: &String| {
+                standing.is_faulty(node) || (flags.note.is_some() && standing.intermittent.contains(node))
+            };
+            due.retain(|node| standing.has_missed_something(node) || (flags.only_failed && is_suspect(node)));
             expected.extend(
-                standing.unfinished.into_iter().filter(|_| flags.resume && self.allocation.is_some()),
+                standing.unfinished.iter().filter(|_| flags.resume && self.allocation.is_some()).cloned(),
             );
+            expected.retain(|node| standing.has_missed_something(node));
+            if all.len() < standing.nodes.len().min(2) && !self.suite.runs_alone() {
+                remark(&format!(
+                    "cvs: {} is left as it is: it needs a job with good partners too",
+                    self.suite.name
+                ));
+                return Ok(());
+            }
         }
         let partners = match self.suite.start {
             Start::OnEachNode => 0,

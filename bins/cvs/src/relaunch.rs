@@ -11,7 +11,7 @@ use cvs_launch::supervisor::{Ended, INTERRUPTED};
 use cvs_launch::task::{self, sibling};
 use cvs_model::hostlist;
 use cvs_model::plan::Launch;
-use cvs_model::rundir::{Run, Step, StepDir};
+use cvs_model::rundir::{Run, StepDir};
 use cvs_model::terminal::{self, INCOMPLETE, remark};
 use cvs_node::child::CommandLine;
 use cvs_suites::fabric::{self, Campaign};
@@ -43,8 +43,11 @@ impl<'a> Relaunch<'a> {
 
     pub fn run(mut self) -> Result<()> {
         let (job, mut unexplained) = (self.job, 0);
-        let is_alone = matches!(job.suite.start, Start::OnEachNode | Start::Here(["--single-node"]));
-        let fewest = if is_alone { 1 } else { job.allocation.map_or(1, |job| job.all_nodes().len().min(2)) };
+        let fewest = if job.suite.runs_alone() {
+            1
+        } else {
+            job.allocation.map_or(1, |job| job.all_nodes().len().min(2))
+        };
         self.call_the_roll()?;
         while self.roster.nodes.len() >= fewest && unexplained < MOST_UNEXPLAINED {
             let (has_ended_well, is_a_driver) = (self.launch()?, matches!(job.suite.start, Start::Here(_)));
@@ -140,9 +143,18 @@ impl<'a> Relaunch<'a> {
         Ok(outcome.is_ok())
     }
 
+    /// Unless we were told to resume, results from before this run are not ours to go on from.
+    fn since(&self) -> &str {
+        if self.job.flags.resume { "" } else { &self.roster.template.started }
+    }
+
     fn delegate(&self, id: &str) -> Result<()> {
         let nodes = self.job.allocation.map(|_| format!("--nodes={}", hostlist::fold(&self.roster.nodes)));
-        let program = self.job.program(id)?.with(nodes).with(self.continues.then_some("--resume"));
+        let program = self
+            .job
+            .program(id)?
+            .with(nodes)
+            .with(self.continues.then(|| format!("--resume-since={}", self.since())));
         let status = self.job.supervisor.delegate(&program)?;
         ensure!(status == 0, "{} ended with status {status}", self.job.suite.binary);
         Ok(())
@@ -155,10 +167,7 @@ impl<'a> Relaunch<'a> {
         }
         let runs = [Run::read(self.job.run_dir)?];
         let steps = cvs_suites::steps_of(&runs, fabric::SUITE);
-        // Unless we were told to resume, a sweep from before this run is not ours.
-        let is_ours =
-            |step: &&Step| self.job.flags.resume || step.launch.started >= self.roster.template.started;
-        let steps = Vec::from_iter(steps.into_iter().filter(is_ours));
+        let steps = Vec::from_iter(steps.into_iter().filter(|step| *step.launch.started >= *self.since()));
         let earlier = steps.last().into_iter().flat_map(|step| &step.launch.left_out);
         let left_out = BTreeSet::from_iter(
             earlier
@@ -179,9 +188,13 @@ impl<'a> Relaunch<'a> {
     ) -> Result<()> {
         let (job, binary, nodes) = (self.job, self.binary()?, &self.roster.nodes);
         let starter = job.starter(nodes, |allocation| {
-            let alive = allocation.narrowed_to(nodes);
-            let probe =
-                || Launcher::probe(&alive, &binary, job.flags.timeout(), || !job.supervisor.is_interrupted());
+            let on = |node: &[String]| {
+                Launcher::probe(&allocation.narrowed_to(node), &binary, job.flags.timeout(), || {
+                    !job.supervisor.is_interrupted()
+                })
+            };
+            // The first node is no more trusted than another.
+            let probe = || on(&nodes[..1]).or_else(|error| nodes.get(1..2).map_or(Err(error), on));
             Ok(*self.launcher.insert(self.launcher.map_or_else(probe, Ok)?))
         });
         ensure!(!job.supervisor.is_interrupted(), INTERRUPTED);

@@ -93,6 +93,11 @@ impl Suite {
         SUITES.iter().find(is_it).ok_or_else(unknown)
     }
 
+    /// Whether each node is tested by itself.
+    pub fn runs_alone(&self) -> bool {
+        matches!(self.start, Start::OnEachNode | Start::Here(["--single-node"]))
+    }
+
     /// The suite's name in a run directory, which all modes of one binary share.
     pub fn recorded_name(&self) -> &'static str {
         self.binary.trim_start_matches("cvs-")

@@ -1,7 +1,6 @@
 //! Values measured between endpoints, and the limit that their peers set for them.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
 
 use cvs_model::plan::Endpoint;
 use serde::Serialize;
@@ -41,12 +40,12 @@ impl Better {
 /// is represented by its good quartile, the cluster by the good quartile of those, and only values close
 /// to that count. Unlike the best value, this does not creep upwards as the cluster grows.
 pub fn healthy_median(values: &[(u32, u32, f64)], better: Better, bound: impl Fn(f64) -> f64) -> Option<f64> {
-    let mut by_endpoint: BTreeMap<u32, Vec<f64>> = BTreeMap::new();
+    let mut by_endpoint = vec![Vec::new(); values.iter().map(|seen| seen.0.max(seen.1)).max()? as usize + 1];
     for &(from, to, value) in values {
-        by_endpoint.entry(from).or_default().push(value);
-        by_endpoint.entry(to).or_default().push(value);
+        by_endpoint[from as usize].push(value);
+        by_endpoint[to as usize].push(value);
     }
-    let mut typical: Vec<f64> = by_endpoint.values_mut().filter_map(|own| better.ranked(own, 0.25)).collect();
+    let mut typical: Vec<f64> = by_endpoint.iter_mut().filter_map(|own| better.ranked(own, 0.25)).collect();
     let bound = bound(better.ranked(&mut typical, 0.25)?);
     let mut healthy: Vec<f64> =
         values.iter().map(|seen| seen.2).filter(|&value| better.meets(value, bound)).collect();

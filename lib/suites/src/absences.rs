@@ -19,10 +19,13 @@ pub fn apply(steps: &[&Step], assessment: &mut Assessment) {
     for (index, step) in steps.iter().enumerate() {
         let suite = &step.launch.suite;
         let later = crate::of_suite(&steps[index + 1..], suite);
-        let ended_well =
-            later.iter().filter(|step| step.launch.trouble.is_none() && step.launch.open_on.is_none());
-        let back = BTreeSet::from_iter(ended_well.flat_map(|step| &step.launch.nodes));
         for absence in &step.launch.absences {
+            let back = BTreeSet::from_iter(
+                later
+                    .iter()
+                    .filter(|later| makes_up_for(later, step, absence))
+                    .flat_map(|later| &later.launch.nodes),
+            );
             let (returned, gone): (Vec<&String>, Vec<&String>) =
                 absence.nodes.iter().partition(|node| back.contains(node));
             let Some(finding) = finding_of(step, absence) else {
@@ -72,6 +75,32 @@ pub fn apply(steps: &[&Step], assessment: &mut Assessment) {
     assessment.checks.extend(checks.into_values());
     assessment.findings.extend(finding::join(findings, |_, _| true));
     assessment.warnings.extend(finding::join(warnings, |_, _| true));
+}
+
+/// Whether `later` did for its nodes all that they had missed after `roll_call`.
+fn makes_up_for(later: &Step, roll_call: &Step, absence: &Absence) -> bool {
+    let (then, now) = (&roll_call.launch, &later.launch);
+    let ended_well = now.trouble.is_none()
+        && now.open_on.is_none()
+        && !later.files.is_empty()
+        && later.files.iter().all(|file| file.damage.is_none());
+    // The mode, then the cases. No case means all.
+    let [missed, run] = [then, now]
+        .map(|launch| Vec::from_iter(launch.request.iter().take_while(|word| !word.starts_with("--"))));
+    let is_as_wide = run.is_empty()
+        || (run.first() == missed.first()
+            && (run.len() == 1 || (missed.len() > 1 && missed.iter().all(|case| run.contains(case)))));
+    // Alone or with one partner, a node has nothing to be slow against.
+    let others = |nodes: &[String]| {
+        nodes
+            .iter()
+            .filter(|node| absence.kind == AbsenceKind::NotAllocated || !absence.nodes.contains(node))
+            .count()
+    };
+    let has_partners = then.suite != crate::fabric::SUITE
+        || others(&now.nodes)
+            >= others(&then.nodes).min(2 + usize::from(absence.kind == AbsenceKind::NotAllocated));
+    ended_well && is_as_wide && has_partners
 }
 
 /// `None` where nothing is known against the nodes.

@@ -43,6 +43,12 @@ pub fn steps_of<'a>(runs: &'a [Run], suite: &str) -> Vec<&'a Step> {
     of_suite(&in_order(runs), suite)
 }
 
+/// Those of them since which no part has changed.
+pub fn steps_on_present_parts<'a>(runs: &'a [Run], suite: &str) -> Vec<&'a Step> {
+    let steps = in_order(runs);
+    of_suite(&steps[repairs::last_change(&steps)..], suite)
+}
+
 fn in_order(runs: &[Run]) -> Vec<&Step> {
     let mut steps: Vec<&Step> = runs.iter().flat_map(|run| &run.steps).collect();
     steps.sort_by_key(|step| &step.launch.started);

@@ -70,6 +70,14 @@ fn repairs<'a>(steps: &[&'a Step]) -> BTreeMap<usize, Vec<Repair<'a>>> {
     repairs
 }
 
+/// The first step that shows the parts as they are now.
+pub fn last_change(steps: &[&Step]) -> usize {
+    repairs(steps)
+        .into_iter()
+        .rfind(|(_, repairs)| repairs.iter().any(|repair| repair.part.is_some()))
+        .map_or(0, |(index, _)| index)
+}
+
 fn is_intermittent(text: &str) -> bool {
     text.contains("intermittent: ")
 }
@@ -82,7 +90,7 @@ pub fn apply(steps: &[&Step], assessment: &mut Assessment, assess: impl Fn(&[&St
             since
                 .checks
                 .iter()
-                .filter(|check| check.status != Status::Skip)
+                .filter(|check| ![Status::Skip, Status::Unknown].contains(&check.status))
                 .map(|check| (&check.node, check.name())),
         );
         let relapsed = BTreeSet::from_iter(

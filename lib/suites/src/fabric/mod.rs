@@ -200,7 +200,9 @@ fn judges_again(later: &Outcome, finding: &Finding) -> bool {
         Kind::Switch => has_outsider(),
         _ => true,
     };
-    later.had_a_yardstick && is_covered && finding.nodes.iter().all(was_measured)
+    let is_inconclusive =
+        later.inconclusive.iter().any(|doubt| finding.nodes.iter().all(|node| doubt.nodes.contains(node)));
+    later.had_a_yardstick && is_covered && !is_inconclusive && finding.nodes.iter().all(was_measured)
 }
 
 fn mark_nodes(checks: &mut BTreeMap<(String, String), Check>, finding: &Finding, status: Status) {

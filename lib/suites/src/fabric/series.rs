@@ -27,7 +27,7 @@ const LEAST_OF_A_RATE: usize = 3;
 const BRIEF_SECONDS: f64 = 0.1;
 /// Measurements of good pairs, for each class that has a suspect.
 const CONTROLS: usize = 4;
-/// Controls that are this close to the median show a quiet fabric, and excuse nothing.
+/// Controls this close to the median, and the best twice as far, show a quiet fabric and excuse nothing.
 const USUAL_SCATTER: f64 = 0.06;
 /// However much the controls scatter, they widen a bound by no more than this share.
 const MOST_SCATTER_ALLOWANCE: f64 = 0.2;
@@ -346,7 +346,8 @@ impl<'a> Series<'a> {
     fn bound_of_controls(&self, class: Class) -> Option<f64> {
         let [_, poor, _, good, ..] = self.controls.get(&class)?[..] else { return None };
         let median = self.bounds[&class].median?;
-        if [poor, good].iter().all(|value| (value / median - 1.0).abs() <= USUAL_SCATTER) {
+        if (poor / median - 1.0).abs() <= USUAL_SCATTER && (good / median - 1.0).abs() <= 2.0 * USUAL_SCATTER
+        {
             return None;
         }
         let widest = poor * MOST_SCATTER_ALLOWANCE;

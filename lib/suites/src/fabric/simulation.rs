@@ -33,8 +33,9 @@ struct Cluster {
 impl Cluster {
     fn healthy(seed: u64, most_nodes: usize) -> Cluster {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let nodes =
-            random.random_range(3.0..(most_nodes as f64).log2() + 0.3).exp2().min(most_nodes as f64) as usize;
+        // Small clusters are the commoner, the harder to judge and far the cheaper. Every fiftieth is the largest.
+        let share: f64 = if seed.is_multiple_of(50) { 1.0 } else { random.random::<f64>().powi(3) };
+        let nodes = (8.0 * (most_nodes as f64 / 8.0).powf(share)).round() as usize;
         let leaf = (nodes / random.random_range(4..=8)).clamp(2, 32);
         Cluster { nodes, rails: random.random_range(1..=8), leaf, faults: Vec::new(), random }
     }
@@ -178,6 +179,7 @@ fn simulate(faulty_runs: u64, healthy_runs: u64, most_nodes: usize, quick: bool)
         for finding in
             findings.iter().filter(|finding| !cluster.faults.iter().any(|fault| names(finding, fault.0)))
         {
+            println!("seed {seed}: not planted: {}: {}", finding.place(), finding.summary);
             let is_on_it = |fault: &(Part, f64)| matches!(fault.0, Part::Node(node) | Part::Nic { node, .. } if finding.nodes == [node.to_string()]);
             *(if finding.kind.excludes_nodes() && !cluster.faults.iter().any(is_on_it) {
                 &mut blamed
@@ -200,18 +202,18 @@ fn simulate(faulty_runs: u64, healthy_runs: u64, most_nodes: usize, quick: bool)
 
 #[test]
 fn small_clusters() {
-    simulate(100, 40, 48, false);
-    simulate(100, 40, 48, true);
+    simulate(200, 40, 64, false);
+    simulate(200, 40, 64, true);
 }
 
 #[test]
 #[ignore = "takes minutes: cargo test --release -p cvs-suites simulation -- --ignored --nocapture"]
 fn up_to_1024_nodes() {
-    simulate(500, 1000, 1024, false);
+    simulate(1000, 1000, 1024, false);
 }
 
 #[test]
 #[ignore = "as above"]
 fn up_to_1024_nodes_quickly() {
-    simulate(500, 1000, 1024, true);
+    simulate(1000, 1000, 1024, true);
 }

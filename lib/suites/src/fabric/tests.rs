@@ -284,3 +284,38 @@ fn no_later_step_clears_wrong_data() {
     );
     assert_eq!(statuses(&assessment), ["pass", "pass", "fail", "pass"]);
 }
+
+#[test]
+fn an_inconclusive_retest_clears_nothing() {
+    let (slow, mut again) = (bandwidth(4, n1_reads(&[80.0; 3])), bandwidth(4, n1_reads(&[80.0; 3])));
+    let controls = Pairs {
+        test: "bw".into(),
+        attempt: 0,
+        control: true,
+        peers: vec![2; 4],
+        values: vec![80.0; 4],
+        cpu_wait: vec![0.0; 4],
+    };
+    again.files[0].records.push(Record::Pairs(controls));
+    assert_eq!(
+        (judged(&[&again]).exclude(), judged(&[&slow, &again]).exclude()),
+        (String::new(), "n1".into())
+    );
+}
+
+#[test]
+fn a_node_that_was_cut_off_is_cleared_only_beside_two_others() {
+    use cvs_model::plan::{Absence, AbsenceKind};
+    let absence = Absence { nodes: vec!["n0".into()], kind: AbsenceKind::CutOff, reason: "silent".into() };
+    let mut roll_call = bandwidth(4, |_, _| Vec::new());
+    roll_call.launch.absences.push(absence);
+    for (count, excluded) in [(1, "n0"), (2, "n0"), (3, "")] {
+        let later = bandwidth(count, |_, _| vec![100.0]);
+        let mut assessment = judged(&[&later]);
+        crate::absences::apply(&[&roll_call, &later], &mut assessment);
+        assert_eq!(
+            (assessment.exclude(), assessment.warnings.len()),
+            (excluded.into(), usize::from(count == 3))
+        );
+    }
+}

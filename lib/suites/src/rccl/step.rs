@@ -159,9 +159,9 @@ pub fn finished_attempts(steps: &[&Step], settings: &Settings) -> Vec<Attempt> {
     let mut finished = BTreeMap::new();
     for step in steps {
         let earlier = step.plan.as_ref().and_then(|plan| Settings::deserialize(&plan.config).ok());
-        let Some(earlier) =
-            earlier.filter(|earlier| shape(earlier) == shape(settings) && earlier.pairwise.is_none())
-        else {
+        let Some(earlier) = earlier.filter(|earlier| {
+            shape(earlier) == shape(settings) && earlier.pairwise.is_some() == settings.pairwise.is_some()
+        }) else {
             continue;
         };
         for record in step.files.iter().flat_map(|file| &file.records) {

@@ -22,8 +22,8 @@ pub(super) use verdict::assess;
 /// Sorted by name.
 pub type Group = Vec<String>;
 
-/// Bad pairs are met again and again on purpose, so they may be most of all.
-const GOOD_SHARE: f64 = 0.1;
+/// With half of the nodes bad, a small cluster may have just one good pair.
+const GOOD_SHARE: f64 = 0.03;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
@@ -92,9 +92,12 @@ impl<'a> Trials<'a> {
 
 impl Trial {
     fn judge(&mut self, median: f64, floor: f64) {
+        // A launch that was cancelled, or one hang of a node alone, proves nothing against it.
         let broke = |problem: &Problem| {
             problem.status == Status::Fail
-                || (problem.cause == UNFINISHED && !problem.summary.contains("interrupted"))
+                || (problem.cause == UNFINISHED
+                    && problem.summary.starts_with("it hung")
+                    && self.outcome.sweep.nodes.len() > 1)
         };
         let Some((size, value)) = self.outcome.peak() else {
             self.state = if self.outcome.problems.iter().any(broke) { State::Bad } else { State::Untried };

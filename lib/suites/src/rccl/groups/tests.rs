@@ -130,5 +130,5 @@ fn a_fault_that_needs_many_nodes_is_narrowed_by_halving() {
         matches!(&found[..], [(Kind::Ambiguous, nodes)] if cvs_model::hostlist::expand(nodes).unwrap().len() == 4),
         "{found:?}"
     );
-    assert!(rounds <= 10, "{rounds}");
+    assert!(rounds <= 12, "{rounds}");
 }

@@ -194,7 +194,7 @@ impl Trials<'_> {
 
 /// Judges steps of this mode, oldest first. A later one that passes a finding's nodes clears it, unless of wrong data.
 pub fn assess(steps: &[(&Step, Settings)], config: Option<&Config>) -> Assessment {
-    let (mut assessment, mut latest) = (Assessment::default(), BTreeMap::new());
+    let (mut assessment, mut latest, mut highest_floor) = (Assessment::default(), BTreeMap::new(), 0.0);
     for (step, settings) in steps {
         let records = step.files.iter().flat_map(|file| &file.records);
         let attempts = records.filter_map(|record| {
@@ -208,9 +208,22 @@ pub fn assess(steps: &[(&Step, Settings)], config: Option<&Config>) -> Assessmen
         let passed = BTreeSet::from_iter(
             checks.iter().filter(|check| check.status == Status::Pass).map(|check| check.node.clone()),
         );
-        let has_a_yardstick = trials.switches.len() > 2 || floor > 0.0;
+        // The failures of a group with a node that has since been dropped were that node's.
+        assessment.findings.retain(|old| {
+            old.kind != Kind::Ambiguous || !old.nodes.iter().any(|node| step.launch.left_out.contains(node))
+        });
+        let suspects = BTreeSet::from_iter(assessment.findings.iter().flat_map(|old| old.nodes.clone()));
+        let has_a_yardstick =
+            floor >= highest_floor && (passed.difference(&suspects).count() >= 2 || floor > 0.0);
+        highest_floor = floor.max(highest_floor);
         let is_cleared = |old: &mut Finding| {
+            let is_covered = match old.kind {
+                Kind::Path => trials.state(&old.nodes) == Some(State::Good),
+                Kind::Switch => passed.len() > old.nodes.len(),
+                _ => true,
+            };
             has_a_yardstick
+                && is_covered
                 && !old.code.ends_with("wrong_data")
                 && old.nodes.iter().all(|node| passed.contains(node))
         };
