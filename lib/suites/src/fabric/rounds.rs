@@ -31,7 +31,7 @@ impl Settings {
     }
 
     pub fn passes(&self, test: Test) -> Vec<Pass> {
-        let retests = (1..=test.retests()).map(Pass::Retest);
+        let retests = (1..=test.retests() + 1).map(Pass::Retest);
         let partners =
             [Pass::GoodPartners].into_iter().chain(retests.clone()).filter(|_| !self.is_all_pairs());
         let further = retests.chain(partners).chain([Pass::Control]);

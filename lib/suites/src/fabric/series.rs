@@ -177,9 +177,19 @@ impl<'a> Series<'a> {
         self.directions().filter(|&(from, to)| self.link(from, to).latest.is_none()).collect()
     }
 
-    /// The suspects that have not had retest number `attempt`.
+    /// The suspects that have not had retest number `attempt`. One more than the usual is for those whose
+    /// values disagree: among a million directions, some have a hiccup several times running.
     pub fn due_for_retest(&self, attempt: u8) -> Vec<(u32, u32)> {
-        self.suspects().into_iter().filter(|&(from, to)| self.link(from, to).attempt < attempt).collect()
+        let is_due = |link: &Link| {
+            let differs = |earlier: Option<f64>| {
+                earlier
+                    .zip(link.latest)
+                    .is_some_and(|(earlier, latest)| (latest / earlier - 1.0).abs() > USUAL_SCATTER)
+            };
+            link.attempt < attempt
+                && (attempt <= self.test.retests() || differs(link.sweep) || differs(link.best))
+        };
+        self.suspects().into_iter().filter(|&(from, to)| is_due(self.link(from, to))).collect()
     }
 
     fn link(&self, from: u32, to: u32) -> &Link {

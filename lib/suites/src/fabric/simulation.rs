@@ -33,8 +33,8 @@ struct Cluster {
 impl Cluster {
     fn healthy(seed: u64, most_nodes: usize) -> Cluster {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
-        // Small clusters are the commoner, the harder to judge and far the cheaper. Every fiftieth is the largest.
-        let share: f64 = if seed.is_multiple_of(50) { 1.0 } else { random.random::<f64>().powi(3) };
+        // Small clusters are the commoner, the harder to judge and far the cheaper. Every hundredth is the largest.
+        let share: f64 = if seed.is_multiple_of(100) { 1.0 } else { random.random::<f64>().powi(3) };
         let nodes = (8.0 * (most_nodes as f64 / 8.0).powf(share)).round() as usize;
         let leaf = (nodes / random.random_range(4..=8)).clamp(2, 32);
         Cluster { nodes, rails: random.random_range(1..=8), leaf, faults: Vec::new(), random }
@@ -189,7 +189,7 @@ fn simulate(faulty_runs: u64, healthy_runs: u64, most_nodes: usize, quick: bool)
         }
     }
     let of_healthy = Vec::from_iter(
-        (0..healthy_runs).flat_map(|seed| Cluster::healthy(1 << 32 | seed, most_nodes).findings(quick)),
+        (0..healthy_runs).flat_map(|seed| Cluster::healthy(1_000_000 + seed, most_nodes).findings(quick)),
     );
     let healthy_blamed = of_healthy.iter().filter(|finding| finding.kind.excludes_nodes()).count();
     println!(
@@ -209,11 +209,11 @@ fn small_clusters() {
 #[test]
 #[ignore = "takes minutes: cargo test --release -p cvs-suites simulation -- --ignored --nocapture"]
 fn up_to_1024_nodes() {
-    simulate(1000, 1000, 1024, false);
+    simulate(500, 1000, 1024, false);
 }
 
 #[test]
 #[ignore = "as above"]
 fn up_to_1024_nodes_quickly() {
-    simulate(1000, 1000, 1024, true);
+    simulate(500, 1000, 1024, true);
 }

@@ -154,7 +154,7 @@ fn gate_problems(gates: &[Gate], is_sound: bool) -> Vec<Problem> {
         };
         Some((gate.status, text + &more))
     };
-    let advice = "Check that the limit is for this GPU, NIC and rank count. Then cvs run hostcheck, fabric and rccl_singlenode narrow it down.";
+    let advice = "Check that the limit is for this GPU, NIC and rank count. Then cvs run rccl_pairwise narrows it down.";
     let slow =
         summary(&slow).map(|(status, summary)| Problem::new(SLOW, status, Blame::Unclear, summary, advice));
     let advice = "Correct the config; cvs-report RUN_DIR --config FILE judges the same results again.";
