@@ -65,6 +65,7 @@ pub struct Standing {
     /// Those with something unknown in this suite.
     pub unfinished: BTreeSet<String>,
     pub intermittent: BTreeSet<String>,
+    pub has_hung: bool,
     /// All that the run knows.
     pub nodes: BTreeSet<String>,
     /// Those of which this suite has any result.
@@ -84,6 +85,7 @@ impl Standing {
         let has_run = has_run && steps.last().is_some_and(|step| step.launch.open_on.is_none());
         let flaky = assessment.warnings.iter().filter(|warning| warning.summary.starts_with("intermittent"));
         Ok(Standing {
+            has_hung: own().any(|check| check.detail.starts_with("it hung")),
             intermittent: flaky.flat_map(|warning| warning.nodes.clone()).collect(),
             nodes: assessment.checks.iter().map(|check| check.node.clone()).collect(),
             faulty: assessment.findings.iter().flat_map(|finding| finding.nodes.clone()).collect(),

@@ -7,6 +7,7 @@ use cvs_launch::flags::carry;
 use cvs_launch::greeting::{self, Heard};
 use cvs_launch::launcher::Launcher;
 use cvs_launch::roll_call;
+use cvs_launch::slurm::Allocation;
 use cvs_launch::supervisor::{Ended, INTERRUPTED};
 use cvs_launch::task::{self, sibling};
 use cvs_model::hostlist;
@@ -106,13 +107,34 @@ impl<'a> Relaunch<'a> {
         self.copy.clone().map_or_else(|| sibling(self.job.suite.binary), Ok)
     }
 
+    fn find_launcher(&mut self, allocation: &Allocation, binary: &str) -> Result<Launcher> {
+        let (job, nodes) = (self.job, &self.roster.nodes);
+        let on = |node: &[String]| {
+            Launcher::probe(&allocation.narrowed_to(node), binary, job.flags.timeout(), || {
+                !job.supervisor.is_interrupted()
+            })
+        };
+        // The first node is no more trusted than another.
+        let probe = || on(&nodes[..1]).or_else(|error| nodes.get(1..2).map_or(Err(error), on));
+        Ok(*self.launcher.insert(self.launcher.map_or_else(probe, Ok)?))
+    }
+
     /// Whether any node was dropped because MPI cannot reach it.
     fn greet(&mut self) -> Result<bool> {
-        let (job, binary) = (self.job, self.binary()?);
-        let Some((allocation, launcher)) = job.allocation.zip(self.launcher) else { return Ok(false) };
-        if job.suite.start != Start::AsMpiRanks || self.roster.nodes.len() < 3 {
+        let job = self.job;
+        let Some(allocation) =
+            job.allocation.filter(|_| !job.suite.runs_alone() && self.roster.nodes.len() > 2)
+        else {
             return Ok(false);
-        }
+        };
+        let greeter = match job.suite.start {
+            Start::AsMpiRanks => self.binary().ok().zip(self.launcher),
+            _ if Standing::of(job.run_dir, job.suite)?.has_hung => sibling("cvs-fabric")
+                .ok()
+                .and_then(|binary| Some((binary.clone(), self.find_launcher(allocation, &binary).ok()?))),
+            _ => None,
+        };
+        let Some((binary, launcher)) = greeter else { return Ok(false) };
         remark("cvs: all nodes run tasks; finding those that MPI cannot reach");
         let timeout = job.flags.timeout();
         let absences = greeting::find_cut_off(&self.roster.nodes, |nodes| {
@@ -186,17 +208,8 @@ impl<'a> Relaunch<'a> {
         launch: &mut Launch,
         earlier: Option<Campaign>,
     ) -> Result<()> {
-        let (job, binary, nodes) = (self.job, self.binary()?, &self.roster.nodes);
-        let starter = job.starter(nodes, |allocation| {
-            let on = |node: &[String]| {
-                Launcher::probe(&allocation.narrowed_to(node), &binary, job.flags.timeout(), || {
-                    !job.supervisor.is_interrupted()
-                })
-            };
-            // The first node is no more trusted than another.
-            let probe = || on(&nodes[..1]).or_else(|error| nodes.get(1..2).map_or(Err(error), on));
-            Ok(*self.launcher.insert(self.launcher.map_or_else(probe, Ok)?))
-        });
+        let (job, binary, nodes) = (self.job, self.binary()?, &self.roster.nodes.clone());
+        let starter = job.starter(nodes, |allocation| self.find_launcher(allocation, &binary));
         ensure!(!job.supervisor.is_interrupted(), INTERRUPTED);
         let focus = (job.suite.start == Start::AsMpiRanks && !self.focus.is_empty())
             .then(|| format!("--focus={}", self.focus.join(",")));

@@ -384,3 +384,12 @@ fn the_pairwise_run_checks_data_and_traces_corruption_to_its_node() {
     lab::run(&scratch, "--nodes 3 --rate 400", script).exits(1).says("wrong data");
     assert_eq!(node_statuses(&scratch.report("run")), ["fail", "pass", "pass"]);
 }
+
+#[test]
+fn a_node_that_is_cut_off_is_named_and_the_collectives_run_on_the_rest() {
+    let Some(scratch) = cluster() else { return };
+    small(&scratch, json!({"no_of_local_ranks": 1, "end_msg_size": "1m"}));
+    let script = "slurm-lab cut node02; $AS_USER salloc --exclusive -N3 cvs run rccl --config c.json --out run --timeout 6 --launcher pmix";
+    lab::run(&scratch, "--nodes 3 --rate 800", script).exits(1).says("all_reduce_perf float on node[01,03]");
+    assert_eq!(scratch.sh("cvs-report run --exclude").stdout, "node02\n");
+}
