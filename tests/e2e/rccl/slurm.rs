@@ -96,17 +96,23 @@ fn the_three_job_scripts_run_under_srun_and_mpirun_and_every_node_gets_the_scrip
 #[test]
 fn a_slowed_node_lowers_the_bandwidth_below_its_limit() {
     let Some(scratch) = cluster() else { return };
-    // The links carry 0.1 GB/s.
+    // The links carry 0.1 GB/s, and the slowed one at most 0.02. TCP's retransmissions may lower either.
     small(
         &scratch,
-        json!({"no_of_local_ranks": 1, "verify_bus_bw": true, "results": {"thor": {"all_reduce_perf-float-3": {"4m": {"bus_bw": 0.05}}}}}),
+        json!({"no_of_local_ranks": 1, "verify_bus_bw": true, "results": {"thor": {"all_reduce_perf-float-3": {"4m": {"bus_bw": 0.03}}}}}),
     );
     let script = format!(
         "{JOB}; job -N3 share/rccl_multinode.sbatch --config c.json --out healthy || exit 9
          slurm-lab slow node02 160; job -N3 share/rccl_multinode.sbatch --config c.json --out run"
     );
     lab::run(&scratch, "--nodes 3 --rate 800", &script).exits(1);
-    assert_eq!(gates(&scratch), ["bus_bw float 4 MiB: 0.02 against 0.0475: fail"]);
+    let gate = gates(&scratch).concat();
+    assert!(
+        ["0.01", "0.02"]
+            .iter()
+            .any(|value| gate == format!("bus_bw float 4 MiB: {value} against 0.0285: fail")),
+        "{gate}"
+    );
     assert_eq!(places(&scratch.report("run"), "findings"), ["ambiguous node01,node02,node03"]);
 }
 
