@@ -5,12 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 use cvs_launch::supervisor::{Ended, Supervisor};
 use cvs_launch::task;
-use cvs_model::terminal::say;
+use cvs_model::relay;
 use cvs_node::child::CommandLine;
 
-const MARK: &str = "@cvs-alone ";
-/// srun mixes the lines of its tasks once they pass 1,024 bytes.
-const MOST_LINE_BYTES: usize = 900;
 const NOT_FOUND: i32 = 127;
 
 #[derive(clap::Args)]
@@ -20,19 +17,15 @@ pub struct Flags {
 }
 
 pub enum Said<'a> {
-    /// The next piece goes on with the same line.
-    Piece(&'a str),
     Line(&'a str),
     Exited(i32),
 }
 
-/// The node that sent a line, and what it says.
-pub fn parse(line: &str) -> Option<(&str, Said<'_>)> {
-    let (node, rest) = line.split_once(MARK)?.1.split_once(' ')?;
-    match rest.split_at_checked(1)? {
-        ("+", text) => Some((node, Said::Piece(text.strip_suffix('$')?))),
-        ("|", text) => Some((node, Said::Line(text))),
-        ("=", status) => Some((node, Said::Exited(status.parse().ok()?))),
+/// What a node's message says.
+pub fn parse(message: &str) -> Option<Said<'_>> {
+    match message.split_at_checked(1)? {
+        ("|", text) => Some(Said::Line(text)),
+        ("=", status) => Some(Said::Exited(status.parse().ok()?)),
         _ => None,
     }
 }
@@ -50,13 +43,8 @@ pub fn launcher_variables() -> Vec<String> {
 
 pub fn run(flags: &Flags) -> Result<u8> {
     let node = task::node_name();
-    let relay = |mut line: &str| {
-        while line.len() > MOST_LINE_BYTES {
-            let piece;
-            (piece, line) = line.split_at(line.floor_char_boundary(MOST_LINE_BYTES));
-            say(&format!("{MARK}{node} +{piece}$"));
-        }
-        say(&format!("{MARK}{node} |{line}"));
+    let relay = |line: &str| {
+        relay::send(&node, &format!("|{line}"));
         true
     };
     let command = CommandLine { unset: launcher_variables(), ..CommandLine::new(&flags.command) };
@@ -69,6 +57,6 @@ pub fn run(flags: &Flags) -> Result<u8> {
             NOT_FOUND
         }
     };
-    say(&format!("{MARK}{node} ={status}"));
+    relay::send(&node, &format!("={status}"));
     Ok(0)
 }

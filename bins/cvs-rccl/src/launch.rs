@@ -10,6 +10,7 @@ use cvs_launch::launcher::{Launcher, Mpirun, first_words};
 use cvs_launch::supervisor::{Ended, Supervisor, shell_line};
 use cvs_launch::task;
 use cvs_model::collective::{Attempt, Ending, Transcript};
+use cvs_model::relay::Inbox;
 use cvs_node::child::CommandLine;
 use cvs_suites::rccl::config::Options;
 use cvs_suites::rccl::log::Reader;
@@ -162,8 +163,6 @@ pub struct Listener {
     nodes: Vec<String>,
     log: PathBuf,
     unwritten: String,
-    /// The start of a line that is relayed in pieces.
-    pieces: String,
     reader: Reader,
     status: Option<i32>,
 }
@@ -174,7 +173,7 @@ impl Listener {
             nodes: nodes.into(),
             log,
             unwritten: String::new(),
-            pieces: String::new(),
+
             reader: Reader::of_launch(),
             status: None,
         }
@@ -182,7 +181,6 @@ impl Listener {
 
     /// Whether the line was progress.
     fn take(&mut self, line: &str) -> bool {
-        let line = &(std::mem::take(&mut self.pieces) + line);
         self.unwritten.extend([line, "\n"]);
         let before = self.reader.progress();
         self.reader.read(line);
@@ -213,24 +211,20 @@ pub fn run(
     let is_relayed = request.allocation.is_some() && !request.is_between_nodes();
     let index_of: BTreeMap<_, usize> =
         BTreeMap::from_iter(listeners.iter().map(|listener| listener.nodes[0].clone()).zip(0..));
-    let mut errors = String::new();
+    let (mut errors, mut inbox) = (String::new(), Inbox::default());
     let ended = supervisor.follow(command, request.patience(), request.config.launch_limit, |line| {
         if !is_relayed {
             return listeners[0].take(line);
         }
-        match alone::parse(line).and_then(|(node, said)| Some((*index_of.get(node)?, said))) {
-            Some((index, Said::Piece(piece))) => {
-                listeners[index].pieces += piece;
-                false
-            }
-            Some((index, Said::Line(line))) => listeners[index].take(line),
-            Some((index, Said::Exited(status))) => listeners[index].status.replace(status).is_none(),
-            None => {
-                if errors.len() < LOG_PIECE_BYTES {
-                    errors.extend([line, "\n"]);
-                }
-                false
-            }
+        if !Inbox::is_for_it(line) && errors.len() < LOG_PIECE_BYTES {
+            errors.extend([line, "\n"]);
+        }
+        let message = inbox.take(line).and_then(|(node, message)| Some((*index_of.get(node)?, message)));
+        let Some((index, message)) = message else { return false };
+        match alone::parse(&message) {
+            Some(Said::Line(line)) => listeners[index].take(line),
+            Some(Said::Exited(status)) => listeners[index].status.replace(status).is_none(),
+            None => false,
         }
     });
     let ending = match ended {

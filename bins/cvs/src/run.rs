@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use cvs_launch::slurm::Allocation;
-use cvs_launch::supervisor::Supervisor;
+use cvs_launch::supervisor::{INTERRUPTED, Supervisor};
 use cvs_launch::task::{self, sibling};
 use cvs_model::terminal::{self, BAD_USAGE, INCOMPLETE, remark, say};
 
@@ -49,7 +49,12 @@ pub fn run(flags: &Flags) -> Result<u8> {
         return Ok(0);
     }
     let mut is_whole = true;
-    for job in jobs.iter().take_while(|_| !supervisor.is_interrupted()) {
+    for job in &jobs {
+        if supervisor.is_interrupted() {
+            remark(&format!("cvs: {} was not started: {INTERRUPTED}", job.suite.name));
+            is_whole = false;
+            continue;
+        }
         match job.run() {
             Ok(()) => {}
             Err(error) if !run_dir.join("run.json").exists() => return Err(error),
@@ -61,8 +66,8 @@ pub fn run(flags: &Flags) -> Result<u8> {
     }
     let verdict = match run_in_foreground(&report) {
         Ok(BAD_USAGE) => INCOMPLETE,
-        // What could not even be saved is not in the report.
-        Ok(0) if !is_whole || supervisor.is_interrupted() && jobs.len() > 1 => INCOMPLETE,
+        // What was never started, or could not be saved, is not in the report.
+        Ok(0) if !is_whole => INCOMPLETE,
         Ok(verdict) => verdict,
         Err(error) => terminal::complain("cvs", &error, INCOMPLETE),
     };

@@ -132,3 +132,20 @@ fn a_fault_that_needs_many_nodes_is_narrowed_by_halving() {
     );
     assert!(rounds <= 12, "{rounds}");
 }
+
+#[test]
+fn a_dropped_node_explains_its_groups_hang_but_not_its_wrong_data() {
+    for (code, is_explained) in [("rccl.unfinished", true), ("rccl.wrong_data", false)] {
+        let finding = cvs_judge::finding::Finding {
+            code: code.into(),
+            kind: Kind::Ambiguous,
+            nodes: vec!["n0".into(), "n1".into()],
+            device: None,
+            summary: String::new(),
+            evidence: Vec::new(),
+            advice: String::new(),
+            checks: Vec::new(),
+        };
+        assert_eq!(verdict::is_put_down_to(&finding, &["n1".into()]), is_explained);
+    }
+}

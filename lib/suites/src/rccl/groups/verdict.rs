@@ -192,6 +192,17 @@ impl Trials<'_> {
     }
 }
 
+fn is_of_wrong_data(finding: &Finding) -> bool {
+    finding.code.ends_with("wrong_data")
+}
+
+/// A group's hang or crash is explained by a node of it that was then dropped. Its wrong data is not.
+pub(super) fn is_put_down_to(finding: &Finding, dropped: &[String]) -> bool {
+    finding.kind == Kind::Ambiguous
+        && !is_of_wrong_data(finding)
+        && finding.nodes.iter().any(|node| dropped.contains(node))
+}
+
 /// Judges steps of this mode, oldest first. A later one that passes a finding's nodes clears it, unless of wrong data.
 pub fn assess(steps: &[(&Step, Settings)], config: Option<&Config>) -> Assessment {
     let (mut assessment, mut latest, mut highest_floor) = (Assessment::default(), BTreeMap::new(), 0.0);
@@ -208,10 +219,7 @@ pub fn assess(steps: &[(&Step, Settings)], config: Option<&Config>) -> Assessmen
         let passed = BTreeSet::from_iter(
             checks.iter().filter(|check| check.status == Status::Pass).map(|check| check.node.clone()),
         );
-        // The failures of a group with a node that has since been dropped were that node's.
-        assessment.findings.retain(|old| {
-            old.kind != Kind::Ambiguous || !old.nodes.iter().any(|node| step.launch.left_out.contains(node))
-        });
+        assessment.findings.retain(|old| !is_put_down_to(old, &step.launch.left_out));
         let suspects = BTreeSet::from_iter(assessment.findings.iter().flat_map(|old| old.nodes.clone()));
         let has_a_yardstick =
             floor >= highest_floor && (passed.difference(&suspects).count() >= 2 || floor > 0.0);
@@ -224,7 +232,7 @@ pub fn assess(steps: &[(&Step, Settings)], config: Option<&Config>) -> Assessmen
             };
             has_a_yardstick
                 && is_covered
-                && !old.code.ends_with("wrong_data")
+                && !is_of_wrong_data(old)
                 && old.nodes.iter().all(|node| passed.contains(node))
         };
         for old in assessment.findings.extract_if(.., is_cleared) {
