@@ -70,11 +70,11 @@ fn one_flipped_bit_in_one_message_fails() {
 fn ltol_judges_against_the_least_and_x_turns_retests_off() {
     let scratch = Scratch::new();
     scratch
-        .sh_alone(&with_fault("crawl", "-d lat -l 2 --ltol 1.5"))
+        .sh_alone(&with_fault("crawl", "-d lat -l 7 --ltol 1.5"))
         .exits(1)
         .says("high latency")
         .says("retest 4");
-    let once = scratch.sh_alone(&with_fault("crawl", "-d lat -l 2 --ltol 1.5 -x")).exits(1);
+    let once = scratch.sh_alone(&with_fault("crawl", "-d lat -l 7 --ltol 1.5 -x")).exits(1);
     assert!(!once.stderr.contains("retest"), "{once:?}");
 }
 

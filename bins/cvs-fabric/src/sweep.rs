@@ -16,6 +16,8 @@ use crate::setup::Setup;
 
 const MOST_MESSAGES_IN_FLIGHT: u32 = 256;
 const ROUND_TRIPS_IN_A_BATCH: u32 = 64;
+/// So that even a short measurement has a median, which one stall does not move.
+const LEAST_BATCHES: u32 = 16;
 const STALLED: &str = "the watchdog has already given up";
 
 /// This rank's meeting of each round, and whether it is the first of either end.
@@ -67,7 +69,9 @@ impl<'a> Sweep<'a> {
         let (rank, size) = (self.ranks.rank(), self.ranks.size());
         let (bytes, slots) = match test {
             Test::Bandwidth => (settings.bsize, settings.biters.min(MOST_MESSAGES_IN_FLIGHT)),
-            Test::Latency => (settings.lsize, settings.liters.min(ROUND_TRIPS_IN_A_BATCH)),
+            Test::Latency => {
+                (settings.lsize, (settings.liters / LEAST_BATCHES).clamp(1, ROUND_TRIPS_IN_A_BATCH))
+            }
         };
         let mut payloads = Payloads::new(plan.seed, rank, bytes as usize, slots as usize);
         for pass in settings.passes(test) {
