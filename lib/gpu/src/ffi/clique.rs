@@ -1,0 +1,159 @@
+//! GPUs of one or more processes that talk through RCCL or NCCL.
+
+use std::ffi::c_int;
+use std::ops::Range;
+
+use super::device::{DeviceBuffer, Gpu};
+use super::nccl::{Comm, Nccl, UniqueId, ncclSum, ncclUint8, ncclUint32};
+use crate::{Result, Vendor};
+
+/// One process makes it, and hands it to the others.
+pub type CliqueId = [u8; size_of::<UniqueId>()];
+
+/// On 32-bit words. The reduction is a sum, and the root is rank 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Collective {
+    Broadcast,
+    Reduce,
+    AllReduce,
+    AllGather,
+    ReduceScatter,
+}
+
+/// The library.
+#[derive(Clone, Copy)]
+pub struct Collectives(&'static Nccl);
+
+impl Collectives {
+    pub fn load(vendor: Vendor) -> Result<Collectives> {
+        Ok(Collectives(Box::leak(Box::new(Nccl::load(vendor)?))))
+    }
+
+    pub fn new_id(self) -> Result<CliqueId> {
+        let mut id = UniqueId([0; _]);
+        call!(self.0, ncclGetUniqueId(&raw mut id)).map(|()| id.0)
+    }
+
+    /// Gives `gpus` the ranks from `first_rank` up, and returns once all `size` ranks have joined.
+    pub fn join(self, id: CliqueId, size: u32, first_rank: u32, gpus: &[Gpu]) -> Result<Clique> {
+        let mut comms = vec![Comm::default(); gpus.len()];
+        self.0.grouped(|| {
+            gpus.iter().zip(&mut comms).zip(first_rank..).try_for_each(|((gpu, comm), rank)| {
+                gpu.select()?;
+                call!(self.0, ncclCommInitRank(comm, size as c_int, UniqueId(id), rank as c_int))
+            })
+        })?;
+        let members = gpus.iter().copied().zip(comms).collect();
+        Ok(Clique { nccl: self.0, size: size as usize, members })
+    }
+}
+
+pub struct Clique {
+    nccl: &'static Nccl,
+    size: usize,
+    /// Those of this process; none after an error.
+    members: Vec<(Gpu, Comm)>,
+}
+
+impl Clique {
+    /// Runs `times` operations. Each member has an input and its outputs, which take the results in turn.
+    pub fn collective(
+        &mut self,
+        operation: Collective,
+        buffers: &mut [(DeviceBuffer, Vec<DeviceBuffer>)],
+        times: usize,
+    ) -> Result<()> {
+        let nccl = self.nccl;
+        let start = |&(gpu, comm): &(Gpu, Comm), input: &DeviceBuffer, output: &DeviceBuffer| {
+            let bytes = input.bytes().min(output.bytes());
+            let (input_bytes, output_bytes) = match operation {
+                Collective::AllGather => (bytes, bytes * self.size),
+                Collective::ReduceScatter => (bytes * self.size, bytes),
+                _ => (bytes, bytes),
+            };
+            let (from, to) = (input.address_of(input_bytes), output.address_of(output_bytes));
+            let (words, kind, stream) = (bytes / size_of::<u32>(), ncclUint32, gpu.stream);
+            match operation {
+                Collective::Broadcast => call!(nccl, ncclBroadcast(from, to, words, kind, 0, comm, stream)),
+                Collective::Reduce => {
+                    call!(nccl, ncclReduce(from, to, words, kind, ncclSum, 0, comm, stream))
+                }
+                Collective::AllReduce => {
+                    call!(nccl, ncclAllReduce(from, to, words, kind, ncclSum, comm, stream))
+                }
+                Collective::AllGather => call!(nccl, ncclAllGather(from, to, words, kind, comm, stream)),
+                Collective::ReduceScatter => {
+                    call!(nccl, ncclReduceScatter(from, to, words, kind, ncclSum, comm, stream))
+                }
+            }
+        };
+        let started = (0..times).try_for_each(|turn| {
+            let mut members = self.members.iter().zip(buffers.iter());
+            nccl.grouped(|| {
+                members.try_for_each(|(member, (input, outputs))| {
+                    start(member, input, &outputs[turn % outputs.len()])
+                })
+            })
+        });
+        self.finish(started, 0..self.members.len())
+    }
+
+    /// Has one member send `outgoing` to rank `peer` `sends` times, while it receives into each of `incoming`.
+    pub fn exchange(
+        &mut self,
+        (member, peer): (usize, u32),
+        (outgoing, sends): (&DeviceBuffer, usize),
+        incoming: &mut [DeviceBuffer],
+        bytes: usize,
+    ) -> Result<()> {
+        let started = self.nccl.grouped(|| {
+            (0..sends).try_for_each(|_| self.send(member, peer, outgoing, bytes))?;
+            incoming.iter().try_for_each(|slot| self.receive(member, peer, slot, bytes))
+        });
+        self.finish(started, member..member + 1)
+    }
+
+    /// One round trip for each of `incoming`. Of the two ends, one `serves`.
+    pub fn ping_pong(
+        &mut self,
+        (member, peer): (usize, u32),
+        serves: bool,
+        outgoing: &DeviceBuffer,
+        incoming: &mut [DeviceBuffer],
+    ) -> Result<()> {
+        let started = incoming.iter().try_for_each(|slot| {
+            let send = || self.send(member, peer, outgoing, slot.bytes());
+            let receive = || self.receive(member, peer, slot, slot.bytes());
+            if serves { send().and_then(|()| receive()) } else { receive().and_then(|()| send()) }
+        });
+        self.finish(started, member..member + 1)
+    }
+
+    fn send(&self, member: usize, peer: u32, from: &DeviceBuffer, bytes: usize) -> Result<()> {
+        let ((gpu, comm), from) = (self.members[member], from.address_of(bytes));
+        call!(self.nccl, ncclSend(from, bytes, ncclUint8, peer as c_int, comm, gpu.stream))
+    }
+
+    fn receive(&self, member: usize, peer: u32, to: &DeviceBuffer, bytes: usize) -> Result<()> {
+        let ((gpu, comm), to) = (self.members[member], to.address_of(bytes));
+        call!(self.nccl, ncclRecv(to, bytes, ncclUint8, peer as c_int, comm, gpu.stream))
+    }
+
+    /// After an error the work in flight may never end, so it is aborted and not awaited.
+    fn finish(&mut self, started: Result<()>, members: Range<usize>) -> Result<()> {
+        // The library's own kernels were at work, so the status may be the fault of another GPU.
+        let wait = |(gpu, _): &(Gpu, Comm)| gpu.wait().map_err(|error| crate::Error::other(error.message));
+        started.and_then(|()| self.members[members].iter().try_for_each(wait)).inspect_err(|_| {
+            self.members.drain(..).for_each(|(_, comm)| drop(call!(self.nccl, ncclCommAbort(comm))));
+        })
+    }
+}
+
+impl Drop for Clique {
+    fn drop(&mut self) {
+        for &(_, comm) in &self.members {
+            // Its results have all been checked by now.
+            let _ = call!(self.nccl, ncclCommDestroy(comm));
+        }
+    }
+}

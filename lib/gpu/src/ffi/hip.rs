@@ -1,0 +1,118 @@
+//! AMD's HIP runtime.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+use super::{Context, Runtime, Status, Stream, failure, filled, text};
+use crate::{Result, Vendor};
+
+pub type CopyKind = c_uint;
+
+constants! {
+    hipSuccess: Status = 0;
+    hipMemcpyHostToDevice: CopyKind = 1;
+    hipMemcpyDeviceToHost: CopyKind = 2;
+    hipStreamNonBlocking: c_uint = 1;
+    hipHostMallocDefault: c_uint = 0;
+}
+
+functions! { Functions:
+    fn hipGetErrorString(Status) -> *const c_char;
+    fn hipGetDeviceCount(*mut c_int) -> Status;
+    fn hipDeviceGetPCIBusId(*mut c_char, c_int, c_int) -> Status;
+    fn hipDeviceGetName(*mut c_char, c_int, c_int) -> Status;
+    fn hipSetDevice(c_int) -> Status;
+    fn hipStreamCreateWithFlags(*mut Stream, c_uint) -> Status;
+    fn hipStreamSynchronize(Stream) -> Status;
+    fn hipMalloc(*mut *mut c_void, usize) -> Status;
+    fn hipFree(*mut c_void) -> Status;
+    fn hipHostMalloc(*mut *mut c_void, usize, c_uint) -> Status;
+    fn hipHostFree(*mut c_void) -> Status;
+    fn hipMemcpyAsync(*mut c_void, *const c_void, usize, CopyKind, Stream) -> Status;
+}
+
+pub struct Hip {
+    functions: Functions,
+}
+
+impl Hip {
+    pub fn load() -> Result<Hip> {
+        let names = ["libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"];
+        Ok(Hip { functions: Functions::of(super::load(Vendor::Amd, &names)?)? })
+    }
+
+    fn check(&self, call: &str, status: Status) -> Result<()> {
+        if status == hipSuccess {
+            return Ok(());
+        }
+        Err(unsafe { failure(call, status, (self.functions.hipGetErrorString)(status)) })
+    }
+}
+
+impl Runtime for Hip {
+    fn vendor(&self) -> Vendor {
+        Vendor::Amd
+    }
+
+    fn count(&self) -> Result<c_int> {
+        filled(|count| call!(self, hipGetDeviceCount(count)))
+    }
+
+    fn describe(&self, index: c_int) -> Result<(String, String)> {
+        Ok((
+            text(|buffer, length| call!(self, hipDeviceGetPCIBusId(buffer, length, index)))?,
+            text(|buffer, length| call!(self, hipDeviceGetName(buffer, length, index)))?,
+        ))
+    }
+
+    fn context(&self, _: c_int) -> Result<Context> {
+        Ok(Context::default())
+    }
+
+    unsafe fn select(&self, index: c_int, _: Context) -> Result<()> {
+        call!(self, hipSetDevice(index))
+    }
+
+    fn stream(&self) -> Result<Stream> {
+        filled(|stream| call!(self, hipStreamCreateWithFlags(stream, hipStreamNonBlocking)))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<*mut c_void> {
+        filled(|memory| call!(self, hipMalloc(memory, bytes)))
+    }
+
+    unsafe fn free(&self, memory: *mut c_void) -> Result<()> {
+        call!(self, hipFree(memory))
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<*mut c_void> {
+        filled(|memory| call!(self, hipHostMalloc(memory, bytes, hipHostMallocDefault)))
+    }
+
+    unsafe fn free_pinned(&self, memory: *mut c_void) -> Result<()> {
+        call!(self, hipHostFree(memory))
+    }
+
+    unsafe fn upload(
+        &self,
+        to: *mut c_void,
+        from: *const c_void,
+        bytes: usize,
+        stream: Stream,
+    ) -> Result<()> {
+        call!(self, hipMemcpyAsync(to, from, bytes, hipMemcpyHostToDevice, stream))
+    }
+
+    unsafe fn download(
+        &self,
+        to: *mut c_void,
+        from: *const c_void,
+        bytes: usize,
+        stream: Stream,
+    ) -> Result<()> {
+        call!(self, hipMemcpyAsync(to, from, bytes, hipMemcpyDeviceToHost, stream))
+    }
+
+    unsafe fn wait(&self, stream: Stream) -> Result<()> {
+        call!(self, hipStreamSynchronize(stream))
+    }
+}
