@@ -2,7 +2,10 @@
 
 mod bad_input;
 mod diagnosis;
+mod fabric_gpu;
+mod fabric_groups;
 mod fabric_local;
+mod fabric_rails;
 mod host_checks;
 mod host_corpus;
 mod host_live;

@@ -100,6 +100,8 @@ fn one_slow_path_shows_among_a_million_cells() {
         let mut writer = step.rank_writer(node, to).unwrap();
         writer
             .append(&Record::Pairs(Pairs {
+                gpus: Vec::new(),
+                ring: None,
                 test: "bw".into(),
                 attempt: 0,
                 control: false,

@@ -1,32 +1,43 @@
-//! `cvs-fabric`: bandwidth and latency between every pair of MPI ranks.
+//! `cvs-fabric`: ClusterKit's tests of the fabric, the memory and the GPUs' links, as MPI ranks.
 
+mod collectives;
+mod estimate;
 mod exchange;
 mod flags;
+mod gpu;
+mod journal;
+mod link;
+mod memory;
+mod pattern;
 mod payload;
+mod rail;
 mod setup;
 mod sweep;
 
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
-use cvs_judge::{schedule, summary};
+use cvs_judge::summary;
 use cvs_launch::greeting;
 use cvs_launch::launcher::PROBE_REPLY;
 use cvs_launch::progress::{Progress, Signal};
 use cvs_launch::task::{self, SrunTask};
 use cvs_model::record::Record;
 use cvs_model::rundir::RankWriter;
-use cvs_model::size;
 use cvs_model::terminal::{self, BAD_USAGE, remark, say};
-use cvs_model::text::{counted, figure};
+use cvs_node::{placement, snapshot};
 use cvs_ranks::Ranks;
 use cvs_ranks::watchdog::Watchdog;
 use cvs_suites::Overrides;
-use cvs_suites::fabric::{self, Campaign, Settings, Test};
+use cvs_suites::fabric::{self, Settings, Test, offer};
 
 use flags::Flags;
+use gpu::{AtWork, Gpus};
+use journal::Journal;
+use rail::Rail;
 use setup::{Proposal, Setup};
 use sweep::Sweep;
 
@@ -44,21 +55,31 @@ fn run(flags: &Flags) -> Result<u8> {
         say(&Test::ALL.map(|test| format!("{:<22}{}\n", test.name(), test.about())).concat());
         return Ok(0);
     }
+    if flags.offer {
+        let offer = rail::offer(&read_node(flags.timeout / 2, false).host);
+        say(&format!("{}{}", offer::MARK, serde_json::to_string(&offer)?));
+        return Ok(0);
+    }
     let run_dir = flags.common.run.run_dir();
     let (settings, notes) = flags.settings(&run_dir)?;
+    if flags.selected {
+        say(&serde_json::to_string(&settings.tests)?);
+        return Ok(0);
+    }
     let srun = SrunTask::current()?;
     if flags.common.run.dry_run {
         if srun.as_ref().is_none_or(|srun| srun.rank == 0) {
             warn_of(&notes);
-            let ranks =
-                srun.map(|srun| srun.tasks).or(task::mpirun_ranks()).or(task::number("SLURM_JOB_NUM_NODES"));
-            say(&dry_run(&settings, ranks.unwrap_or(2).max(2)));
+            dry_run(flags, settings, srun)?;
         }
         return Ok(0);
     }
 
-    let writer = SharedWriter::default();
-    let watchdog = start_watchdog(flags, writer.clone());
+    // mpirun binds a rank to one core, and has itself those of the allocation.
+    let cpus = if task::mpirun_ranks().is_some() { placement::parents_cpus() } else { placement::own_cpus() };
+    let rail = flags.rail.as_deref().map(|name| Rail::select(name, &cpus)).transpose();
+    let (writer, at_work) = (SharedWriter::default(), Arc::<AtWork>::default());
+    let watchdog = start_watchdog(flags, writer.clone(), at_work.clone());
     if flags.probe {
         let ranks = Ranks::join(watchdog, || {})?;
         say(&format!("{PROBE_REPLY} {}", ranks.size()));
@@ -73,111 +94,98 @@ fn run(flags: &Flags) -> Result<u8> {
     }
     let is_supervised = flags.common.step.is_some();
     let proposal = Proposal::announce(run_dir, flags, srun, settings, notes)?;
+    let devices = gpu::find(&proposal.settings);
     let ranks = Ranks::join(watchdog, if is_supervised { || Signal::Alive.send() } else { || {} })?;
-    let (setup, campaign) = match Setup::agree(&ranks, proposal, &writer) {
+    let agreed = ranks.agree(&task::node_name(), rail).and_then(|rail| {
+        let addresses = devices.iter().flatten().map(|device| device.address.clone()).collect();
+        Ok((Setup::agree(&ranks, proposal, rail.as_ref(), addresses, &writer)?, rail))
+    });
+    let ((setup, mut campaign), rail) = match agreed {
         Ok(agreed) => agreed,
         Err(error) if ranks.rank() == 0 => return Err(error),
         Err(_) => return Ok(BAD_USAGE),
     };
-    Ok(measure(&ranks, setup, campaign, &writer, is_supervised)
-        .unwrap_or_else(|error| ranks.abort(&task::node_name(), &error)))
+    let (own, endpoints) = (ranks.rank(), &setup.plan.endpoints);
+    let failed =
+        Vec::from_iter(setup.failed_gpus.iter().filter(|(rank, _)| *rank == own).map(|(_, gpu)| gpu.clone()));
+    let places = if own == 0 { campaign.place(endpoints) } else { Vec::new() };
+    let sweep = Sweep {
+        ranks: &ranks,
+        setup: &setup,
+        journal: Journal::new(&writer, campaign, places),
+        progress: match own {
+            0 if is_supervised => Progress::Supervised,
+            0 => {
+                warn_of(&setup.plan.notes);
+                Progress::for_a_person()
+            }
+            _ => Progress::Silent,
+        },
+        gpus: Gpus::new(devices, &endpoints[own as usize].gpus, &failed, cpus.clone(), at_work),
+        cpus,
+        rail,
+    };
+    Ok(measure(sweep, is_supervised).unwrap_or_else(|error| ranks.abort(&task::node_name(), &error)))
+}
+
+fn read_node(deadline: Duration, ethtool: bool) -> snapshot::Sample {
+    snapshot::take(snapshot::Request {
+        root: "/".into(),
+        rocm_path: None,
+        ethtool,
+        firewall: false,
+        sudo: false,
+        deadline,
+    })
 }
 
 fn warn_of(notes: &[String]) {
     notes.iter().for_each(|note| remark(&format!("{PROGRAM}: warning: {note}")));
 }
 
-fn start_watchdog(flags: &Flags, writer: SharedWriter) -> Watchdog {
+fn start_watchdog(flags: &Flags, writer: SharedWriter, at_work: Arc<AtWork>) -> Watchdog {
     let seconds = flags.timeout.as_secs();
     Watchdog::start(flags.timeout, move |peer| {
-        let awaited = peer.map_or("the other ranks".into(), |peer| format!("rank {peer}"));
+        let hung = at_work.hung(seconds);
+        let gpu = hung.as_ref().and_then(|hung| Some(format!("GPU {}", hung.device.as_ref()?)));
+        let awaited = gpu.or(peer.map(|peer| format!("rank {peer}"))).unwrap_or("the other ranks".into());
         remark(&format!(
             "{PROGRAM}: {}: giving up after {seconds} s of waiting for {awaited}",
             task::node_name()
         ));
+        let mut last_words = hung.map(Record::Trouble).into_iter().chain([Record::Stalled { peer, seconds }]);
         let writer = writer.lock().ok().and_then(|mut writer| writer.take());
-        if let Some(Err(error)) = writer.map(|mut writer| writer.append(&Record::Stalled { peer, seconds })) {
+        if let Some(Err(error)) =
+            writer.map(|mut writer| last_words.try_for_each(|record| writer.append(&record)))
+        {
             remark(&format!("{PROGRAM}: {error:#}"));
         }
     })
 }
 
 /// Runs the tests, and gives every rank the same exit code.
-fn measure(
-    ranks: &Ranks,
-    setup: Setup,
-    campaign: Campaign,
-    writer: &SharedWriter,
-    is_supervised: bool,
-) -> Result<u8> {
-    let progress = match ranks.rank() {
-        0 if is_supervised => Progress::Supervised,
-        0 => {
-            warn_of(&setup.plan.notes);
-            Progress::for_a_person()
-        }
-        _ => Progress::Silent,
-    };
-    let campaign = Sweep::new(ranks, &setup, campaign, writer, progress).run()?;
+fn measure(sweep: Sweep, is_supervised: bool) -> Result<u8> {
+    let (ranks, setup) = (sweep.ranks, sweep.setup);
+    let campaign = sweep.run()?;
     // Under a supervisor the report gives the verdict, and srun would print a failing code as every node's error.
     if is_supervised {
         return Ok(0);
     }
     ranks.decide(|| {
-        let assessment = fabric::assess(
-            &[&campaign.into_step(setup.step, setup.launch, setup.plan)],
-            &Overrides::default(),
-        );
+        let step = campaign.into_step(setup.step.clone(), setup.launch.clone(), setup.plan.clone());
+        let assessment = fabric::assess(&[&step], &Overrides::default());
         let (summary, run_dir) = (summary::render(&assessment), setup.run_dir.display());
         say(&format!("{summary}\nSaved in {run_dir}; `cvs-report {run_dir}` writes the page."));
         assessment.verdict().code()
     })
 }
 
-fn dry_run(settings: &Settings, ranks: u32) -> String {
-    // What an estimate assumes, knowing nothing of the fabric.
-    const BYTES_PER_SECOND: f64 = 12.5e9;
-    const LATENCY_SECONDS: f64 = 5e-6;
-    let (pairs, rounds) = match settings.quick {
-        true => {
-            let rounds = schedule::packed_rounds(
-                &Vec::from_iter(schedule::quick_pairs(&Vec::from_iter(0..ranks))),
-                ranks,
-            );
-            (rounds.iter().map(Vec::len).sum(), rounds.len() as u32)
-        }
-        false => (ranks as usize * (ranks as usize - 1) / 2, schedule::round_count(ranks)),
-    };
-    let line = |test: &Test| {
-        let (what, seconds) = match test {
-            Test::Bandwidth => {
-                let (ways, turns) = if settings.unidirectional {
-                    ("each direction in turn", 2.0)
-                } else {
-                    ("both directions at once", 1.0)
-                };
-                // Checking the payload takes about as long again.
-                let seconds =
-                    2.0 * turns * f64::from(settings.biters) * settings.bsize as f64 / BYTES_PER_SECOND;
-                (format!("{} messages of {}, {ways}", settings.biters, size::format(settings.bsize)), seconds)
-            }
-            Test::Latency => {
-                let seconds = 2.0
-                    * f64::from(settings.liters)
-                    * (LATENCY_SECONDS + settings.lsize as f64 / BYTES_PER_SECOND);
-                (format!("{} round trips of {}", settings.liters, size::format(settings.lsize)), seconds)
-            }
-        };
-        format!(
-            "  {}: {what}; about {} s at 100 Gb/s, retests aside\n",
-            test.name(),
-            figure(seconds * f64::from(rounds))
-        )
-    };
-    let pairs = counted(pairs, "pair");
-    format!(
-        "Would measure {pairs} of {ranks} ranks in {}:\n{}",
-        counted(rounds as usize, "round"),
-        settings.tests.iter().map(line).collect::<String>()
-    )
+fn dry_run(flags: &Flags, mut settings: Settings, srun: Option<SrunTask>) -> Result<()> {
+    let ranks = srun.map(|srun| srun.tasks).or(task::mpirun_ranks()).or(task::number("SLURM_JOB_NUM_NODES"));
+    let nodes = task::variable("SLURM_JOB_NODELIST").and_then(|list| cvs_model::hostlist::expand(&list).ok());
+    // Ranks that share a node have names that only the run knows.
+    let nodes = nodes.filter(|nodes| nodes.len() > 1 && Some(nodes.len() as u32) == ranks);
+    setup::read_round_files(flags, &mut settings, nodes.as_deref(), None)?;
+    say(&estimate::describe(&settings, ranks.unwrap_or(2).max(2)));
+    Ok(())
 }

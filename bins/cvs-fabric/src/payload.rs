@@ -1,9 +1,40 @@
 //! Message buffers whose content is known, so that every message can be checked once the clock has stopped.
 
+use std::time::Duration;
+
+use cvs_suites::fabric::Load;
+
+use crate::exchange::Mover;
+use crate::link::Link;
+
 /// The messages that are in flight at once may take this much memory, unless one alone is larger.
 const WINDOW_BYTES: usize = 128 << 20;
 /// Words in the block that a payload repeats. It is prime, so that data which lands in the wrong place shows.
 const BLOCK_WORDS: u64 = 8191;
+
+const MOST_MESSAGES_IN_FLIGHT: u32 = 256;
+const MOST_IN_A_BATCH: u32 = 64;
+/// So that even a short measurement has a median, which one stall does not move.
+const LEAST_BATCHES: u32 = 16;
+/// What a slot holds until its message comes.
+pub const WIPED: u8 = u8::MAX;
+
+/// How many messages to hold at once: a window of them, or a batch where the median of batches is taken.
+pub fn slots(load: Load, is_batched: bool) -> usize {
+    let most = match is_batched {
+        true => (load.times / LEAST_BATCHES).clamp(1, MOST_IN_A_BATCH),
+        false => load.times.min(MOST_MESSAGES_IN_FLIGHT),
+    };
+    (WINDOW_BYTES / load.bytes.max(1) as usize).clamp(1, most as usize)
+}
+
+/// What one GPU of a rank sends; the host's messages are those of GPU 0.
+pub fn message(seed: u64, sender: (u32, u32), size: usize) -> Vec<u8> {
+    let block = block(seed, sender);
+    let mut message = block.repeat(size.div_ceil(block.len()));
+    message.truncate(size);
+    message
+}
 
 pub struct Payloads {
     seed: u64,
@@ -16,55 +47,71 @@ pub struct Payloads {
 }
 
 impl Payloads {
-    pub fn new(seed: u64, rank: u32, size: usize, most_slots: usize) -> Payloads {
-        let block = block(seed, rank);
-        let mut outgoing = block.repeat(size.div_ceil(block.len()));
-        outgoing.truncate(size);
-        let slots = (WINDOW_BYTES / size.max(1)).clamp(1, most_slots);
-        // Ones and not zeros, so that the pages are touched now.
-        Payloads { seed, size, outgoing, incoming: vec![vec![u8::MAX; size]; slots], expected: Vec::new() }
+    pub fn new(seed: u64, rank: u32, size: usize, slots: usize) -> Payloads {
+        // Wiping also touches the pages now.
+        let incoming = vec![vec![WIPED; size]; slots];
+        Payloads { seed, size, outgoing: message(seed, (rank, 0), size), incoming, expected: Vec::new() }
     }
 
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
-    pub fn slots(&self) -> usize {
-        self.incoming.len()
-    }
-
-    pub fn expect_from(&mut self, peer: u32) {
-        self.expected = block(self.seed, peer);
+    pub fn expect_from(&mut self, sender: (u32, u32)) {
+        self.expected = block(self.seed, sender);
     }
 
     /// What to send, and where to receive `count` messages, each of `length` bytes.
     pub fn buffers(&mut self, count: usize, length: usize) -> (&[u8], impl Iterator<Item = &mut [u8]>) {
         (&self.outgoing[..length], self.incoming[..count].iter_mut().map(move |slot| &mut slot[..length]))
     }
+}
 
-    /// Counts the wrong messages, and wipes the slots so that one that never arrives is wrong too.
-    pub fn check(&mut self, count: usize, length: usize) -> usize {
+impl Mover for Payloads {
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn slots(&self) -> usize {
+        self.incoming.len()
+    }
+
+    fn turn_to(&mut self, link: &Link, (_, theirs): (u32, u32)) {
+        self.expect_from((link.peer, theirs));
+    }
+
+    fn transfer(&mut self, link: &Link, sends: usize, receives: usize, length: usize) -> Duration {
+        let (outgoing, slots) = self.buffers(receives, length);
+        link.stream(std::iter::repeat_n(outgoing, sends), slots, |_, _| {})
+    }
+
+    fn ping_pong(&mut self, link: &Link, count: usize) -> Duration {
+        let (outgoing, slots) = self.buffers(count, self.size);
+        link.ping_pong(slots, || link.send(outgoing), |slot| link.receive(slot))
+    }
+
+    /// It also wipes the slots, so that a message which never arrives is wrong too.
+    fn check(&mut self, count: usize, length: usize) -> usize {
         let mut wrong = 0;
         for slot in &mut self.incoming[..count] {
             let is_right = slot[..length]
                 .chunks(self.expected.len())
                 .all(|chunk| *chunk == self.expected[..chunk.len()]);
             wrong += usize::from(!is_right);
-            slot[..length].fill(u8::MAX);
+            slot[..length].fill(WIPED);
         }
         wrong
     }
 }
 
-/// SplitMix64's output, which differs for every run and sender.
-fn block(seed: u64, sender: u32) -> Vec<u8> {
-    let word = |index: u64| {
-        let mut word =
-            seed.wrapping_add((u64::from(sender) * BLOCK_WORDS + index).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (word ^ word >> 31).to_le_bytes()
-    };
+/// SplitMix64's output.
+pub fn scrambled(seed: u64, index: u64) -> u64 {
+    let mut word = seed.wrapping_add(index.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ word >> 31
+}
+
+/// It differs for every run and sender.
+fn block(seed: u64, (rank, gpu): (u32, u32)) -> Vec<u8> {
+    let first = (u64::from(gpu) << 32 | u64::from(rank)) * BLOCK_WORDS;
+    let word = |index: u64| scrambled(seed, first + index).to_le_bytes();
     let mut block = Vec::from_iter((0..BLOCK_WORDS).map(word)).concat();
     // Even a message of one byte differs from a wiped slot.
     block[0] &= 0x7f;
@@ -85,7 +132,7 @@ mod tests {
         for size in [1, 8, 65_528, 200_001] {
             let [mut sender, mut stranger, mut receiver] =
                 [0, 1, 2].map(|rank| Payloads::new(7, rank, size, 2));
-            receiver.expect_from(0);
+            receiver.expect_from((0, 0));
             deliver(&mut sender, &mut receiver);
             assert_eq!(receiver.check(2, size), 0);
             assert_eq!(receiver.check(2, size), 2, "nothing was delivered");

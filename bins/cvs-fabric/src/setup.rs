@@ -1,6 +1,6 @@
 //! Before anything is measured, the ranks agree on one plan and each opens its file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,24 +8,26 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use cvs_launch::flags;
 use cvs_launch::task::{self, SrunTask};
+use cvs_model::hostlist;
 use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
+use cvs_model::round_file::Names;
 use cvs_node::survey;
 use cvs_ranks::Ranks;
-use cvs_suites::fabric::{Campaign, SUITE, Settings};
+use cvs_suites::fabric::{Campaign, Pairing, SUITE, Settings, Shape, Test, trials};
 use serde::{Deserialize, Serialize};
 
 use crate::SharedWriter;
 use crate::flags::Flags;
+use crate::rail::Rail;
 
 const SYSFS_DEADLINE: Duration = Duration::from_secs(3);
 
 /// What this rank would do; rank 0's becomes the plan.
-pub struct Proposal {
+pub struct Proposal<'a> {
     run_dir: PathBuf,
     step: String,
-    settings: Settings,
-    continues: bool,
-    scopes: Option<PathBuf>,
+    pub settings: Settings,
+    flags: &'a Flags,
     notes: Vec<String>,
     started_ranks: Option<u32>,
 }
@@ -37,17 +39,41 @@ pub struct Setup {
     pub launch: Launch,
     pub plan: Plan,
     pub settings: Settings,
+    pub timeout: Duration,
+    /// Those that failed in an earlier launch, each with its rank.
+    pub failed_gpus: Vec<(u32, String)>,
 }
 
-impl Proposal {
+/// Names are checked against the `ends` and the `scopes` where those are known.
+pub fn read_round_files(
+    flags: &Flags,
+    settings: &mut Settings,
+    ends: Option<&[String]>,
+    scopes: Option<&[String]>,
+) -> Result<()> {
+    let is_paired = settings.tests.iter().any(|test| matches!(test.shape(), Shape::Pairs | Shape::Laps));
+    if let Some(path) = flags.fromfile.as_ref().filter(|_| is_paired) {
+        settings.pairing = Pairing::Listed(flags::round_file(path, &Names { noun: "node", known: ends })?);
+    }
+    if let Some(path) = flags.scope_order.as_ref().filter(|_| settings.tests.contains(&Test::Bisection)) {
+        settings.scope_order = flags::round_file(path, &Names { noun: "scope", known: scopes })?;
+    }
+    Ok(())
+}
+
+fn launch(flags: &Flags, nodes: Vec<String>) -> Launch {
+    Launch { rail: flags.rail.clone(), ..Launch::now(SUITE, nodes, task::arguments()) }
+}
+
+impl<'a> Proposal<'a> {
     /// Where Slurm names the nodes, this registers the step first: starting MPI may itself hang or abort.
     pub fn announce(
         run_dir: PathBuf,
-        flags: &Flags,
+        flags: &'a Flags,
         srun: Option<SrunTask>,
         settings: Settings,
         notes: Vec<String>,
-    ) -> Result<Proposal> {
+    ) -> Result<Proposal<'a>> {
         let step = flags
             .common
             .step
@@ -64,32 +90,31 @@ impl Proposal {
                 "srun gave the ranks no way to find each other: add --mpi=pmix, or use `cvs run fabric`"
             );
             // An error comes again once MPI is up, where all ranks learn of it.
-            let _ = task::join_step(&run_dir, &step, &Launch::now(SUITE, srun.nodes, task::arguments()));
+            let _ = task::join_step(&run_dir, &step, &launch(flags, srun.nodes));
         }
-        Ok(Proposal {
-            run_dir,
-            step,
-            settings,
-            continues: flags.continues,
-            scopes: flags.scopes.clone(),
-            notes,
-            started_ranks,
-        })
+        Ok(Proposal { run_dir, step, settings, flags, notes, started_ranks })
     }
 
     fn into_setup(self, mut endpoints: Vec<Endpoint>, campaign: &mut Campaign) -> Result<Setup> {
         let mut nodes: Vec<String> = endpoints.iter().map(|endpoint| endpoint.node.clone()).collect();
         nodes.sort();
         nodes.dedup();
-        if let Some(path) = &self.scopes {
+        if let Some(path) = &self.flags.scopes {
             let scopes = flags::scopes(path, &nodes)?;
             endpoints
                 .iter_mut()
                 .for_each(|endpoint| endpoint.switches = vec![scopes[&endpoint.node].clone()]);
         }
-        if self.continues {
+        if self.flags.continues {
             let earlier = serde_json::Deserializer::from_reader(std::io::stdin().lock()).into_iter().next();
             *campaign = earlier.context("the earlier results did not arrive")??;
+        } else {
+            self.add_round_files(&mut campaign.settings, &endpoints)?;
+        }
+        let (places, mut failed_gpus) = (campaign.place(&endpoints), BTreeSet::new());
+        for ((rank, endpoint), &place) in (0..).zip(&mut endpoints).zip(&places) {
+            endpoint.gpus.clone_from(&campaign.endpoints[place as usize].gpus);
+            failed_gpus.extend(campaign.failed_gpus(place).map(|gpu| (rank, gpu.clone())));
         }
         let settings = campaign.settings.clone();
         // JSON readers in other languages keep 53 bits.
@@ -98,23 +123,47 @@ impl Proposal {
             endpoints,
             config: serde_json::to_value(&settings)?,
             seed,
-            purpose: if self.continues { Purpose::Rerun } else { Purpose::Sweep },
+            purpose: if self.flags.continues { Purpose::Rerun } else { Purpose::Sweep },
             notes: self.notes,
             mpi_library: Ranks::library(),
         };
         Ok(Setup {
             run_dir: self.run_dir,
             step: self.step,
-            launch: Launch::now(SUITE, nodes, task::arguments()),
+            launch: launch(self.flags, nodes),
             plan,
             settings,
+            timeout: self.flags.timeout,
+            failed_gpus: failed_gpus.into_iter().collect(),
         })
+    }
+
+    fn add_round_files(&self, settings: &mut Settings, endpoints: &[Endpoint]) -> Result<()> {
+        let mut ends = Vec::from_iter(endpoints.iter().map(Endpoint::to_string));
+        let scopes = Vec::from_iter(trials::scopes(endpoints).into_iter().map(|scope| scope.name));
+        // A supervisor may have dropped some of the job's nodes. They are passed over, and the others keep their numbers.
+        let job = task::variable("SLURM_JOB_NODELIST")
+            .and_then(|list| hostlist::expand(&list).ok())
+            .unwrap_or_default();
+        let has_lost_nodes = self.flags.common.step.is_some()
+            && job.len() > ends.len()
+            && ends.iter().all(|end| job.contains(end));
+        if has_lost_nodes {
+            ends = job;
+        }
+        read_round_files(self.flags, settings, Some(&ends), Some(&scopes[..]).filter(|_| !has_lost_nodes))
     }
 }
 
 impl Setup {
     /// Every rank gets the same set-up, or the same error. Only rank 0's campaign has the earlier results.
-    pub fn agree(ranks: &Ranks, proposal: Proposal, writer: &SharedWriter) -> Result<(Setup, Campaign)> {
+    pub fn agree(
+        ranks: &Ranks,
+        proposal: Proposal,
+        rail: Option<&Rail>,
+        gpus: Vec<String>,
+        writer: &SharedWriter,
+    ) -> Result<(Setup, Campaign)> {
         let started = proposal.started_ranks.unwrap_or(ranks.size());
         ensure!(
             started == ranks.size(),
@@ -124,7 +173,8 @@ impl Setup {
         let node = task::node_name();
         let own = Endpoint {
             switches: task::switches(&node),
-            line_rate_gbit_per_s: survey::line_rate(SYSFS_DEADLINE),
+            line_rate_gbit_per_s: rail.map_or_else(|| survey::line_rate(SYSFS_DEADLINE), Rail::line_rate),
+            gpus,
             ..Endpoint::of_node(&node)
         };
         let all = ranks.gather(&(own, task::host_name()))?;
@@ -166,5 +216,22 @@ fn name_endpoints(mut ranks: Vec<(Endpoint, String)>) -> Vec<Endpoint> {
         device: (sharing[&endpoint.node] > 1).then(|| format!("rank{rank}")),
         ..endpoint
     };
-    ranks.into_iter().enumerate().map(named).collect()
+    share_out_gpus(ranks.into_iter().enumerate().map(named).collect())
+}
+
+/// A GPU that several ranks see goes to the one that has fewest so far.
+fn share_out_gpus(mut endpoints: Vec<Endpoint>) -> Vec<Endpoint> {
+    let mut seen_by: BTreeMap<(String, String), Vec<usize>> = BTreeMap::new();
+    for (rank, endpoint) in endpoints.iter_mut().enumerate() {
+        endpoint
+            .gpus
+            .drain(..)
+            .for_each(|gpu| seen_by.entry((endpoint.node.clone(), gpu)).or_default().push(rank));
+    }
+    for ((_, gpu), ranks) in seen_by {
+        let rank =
+            ranks.into_iter().min_by_key(|&rank| endpoints[rank].gpus.len()).expect("some rank saw it");
+        endpoints[rank].gpus.push(gpu);
+    }
+    endpoints
 }

@@ -3,13 +3,14 @@
 use anyhow::Result;
 use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{Check, Status};
-use cvs_judge::pairwise::Matrix;
 use cvs_judge::sweep::Sweep;
 use cvs_model::hostlist;
+use cvs_model::record::rounded;
 use cvs_model::text::printable;
 use polars::prelude::*;
 
-use crate::table::Table;
+use crate::bars::{self, Bars};
+use crate::table::{Series, Table};
 
 /// Text that a spreadsheet would run as a formula gets a leading apostrophe.
 fn inert(text: &str) -> String {
@@ -29,18 +30,50 @@ pub fn render(assessment: &Assessment, table: &Table) -> Result<Vec<u8>> {
     CsvWriter::new(&mut bytes).finish(&mut checks(assessment)?)?;
     for series in &table.series {
         let matrix = series.latest;
-        let mut frames = vec![measurements(table, matrix, matrix.metric, &series.rows)?];
+        let mut frames = vec![measurements(series, matrix.metric, &series.rows)?];
         if matrix.simultaneous {
-            frames.push(measurements(table, matrix, &format!("{}_sum", matrix.metric), &series.sums()?)?);
+            frames.push(measurements(series, &format!("{}_sum", matrix.metric), &series.sums()?)?);
         }
         for mut frame in frames {
             CsvWriter::new(&mut bytes).include_header(false).finish(&mut frame)?;
         }
     }
+    for bars in bars::latest(assessment) {
+        CsvWriter::new(&mut bytes).include_header(false).finish(&mut figures(&bars)?)?;
+    }
     for sweep in &assessment.sweeps {
         CsvWriter::new(&mut bytes).include_header(false).finish(&mut points(sweep)?)?;
     }
     Ok(bytes)
+}
+
+/// A row for each value, and one for its sum where it has one.
+fn figures(bars: &Bars) -> Result<DataFrame> {
+    let (figures, sum) = (bars.latest, format!("{}_sum", bars.latest.metric));
+    let values = bars.rows.iter().flat_map(|&(_, row)| {
+        [Some((row, figures.metric, row.value)), row.sum.map(|value| (row, sum.as_str(), value))]
+    });
+    let rows = Vec::from_iter(values.flatten());
+    let constant = |name, value: &str| texts(name, rows.iter().map(|_| Some(value)));
+    let nodes = Vec::from_iter(rows.iter().map(|(row, ..)| hostlist::fold(&row.nodes)));
+    let variants = Vec::from_iter(
+        rows.iter()
+            .map(|(row, ..)| format!("{} {}", figures.variant, row.group.as_deref().unwrap_or_default())),
+    );
+    Ok(DataFrame::new_infer_height(vec![
+        constant("suite", figures.suite),
+        constant("test", figures.test),
+        texts("node", nodes.iter().map(|nodes| Some(nodes.as_str()))),
+        constant("peer", ""),
+        texts("device", rows.iter().map(|(row, ..)| row.device.as_deref().or(figures.rail.as_deref()))),
+        constant("peer_device", ""),
+        constant("size_bytes", &figures.size_bytes.to_string()),
+        texts("variant", variants.iter().map(|variant| Some(variant.trim()))),
+        texts("metric", rows.iter().map(|(_, metric, _)| Some(*metric))),
+        Column::new("value".into(), Vec::from_iter(rows.iter().map(|(.., value)| rounded(*value)))),
+        constant("unit", figures.unit),
+        texts("status", rows.iter().map(|(row, ..)| Some(row.status.name()))),
+    ])?)
 }
 
 /// Three rows for each half of a row of the tool's table, in its order.
@@ -91,11 +124,17 @@ fn checks(assessment: &Assessment) -> Result<DataFrame> {
     ])?)
 }
 
-fn measurements(table: &Table, matrix: &Matrix, metric: &str, rows: &DataFrame) -> Result<DataFrame> {
+fn measurements(series: &Series, metric: &str, rows: &DataFrame) -> Result<DataFrame> {
+    let matrix = series.latest;
     let constant =
         |name, value: &str| texts(name, [Some(value)].into_iter()).new_from_index(0, rows.height());
-    let nodes = |name| texts(name, table.endpoints.iter().map(|endpoint| Some(endpoint.node.as_str())));
-    let devices = |name| texts(name, table.endpoints.iter().map(|endpoint| endpoint.device.as_deref()));
+    let nodes = |name| texts(name, series.endpoints.iter().map(|endpoint| Some(endpoint.node.as_str())));
+    let devices = |name| {
+        texts(
+            name,
+            series.endpoints.iter().map(|endpoint| endpoint.device.as_deref().or(matrix.rail.as_deref())),
+        )
+    };
     let (from, to) = (rows.column("from")?.u32()?, rows.column("to")?.u32()?);
     Ok(DataFrame::new_infer_height(vec![
         constant("suite", matrix.suite),

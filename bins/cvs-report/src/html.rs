@@ -14,6 +14,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, Value};
 use serde_json::json;
 
+use crate::bars::{self, Bars};
 use crate::heatmap::Heatmap;
 use crate::table::Table;
 
@@ -23,14 +24,14 @@ pub fn render(runs: &[Run], assessment: &Assessment, table: &Table) -> Result<Ve
     environment.add_filter("figure", |value: Option<f64>| value.map_or("none".into(), figure));
     environment.add_filter("printable", printable);
     environment.add_template("report.html", include_str!("../page/report.html"))?;
+    environment.add_template("bars.html", include_str!("../page/bars.html"))?;
     environment.add_template("sweeps.html", include_str!("../page/sweeps.html"))?;
 
     let (grid, details) = grid(runs, assessment);
-    let heatmaps =
-        table.series.iter().map(|series| Heatmap::of(table, series)).collect::<Result<Vec<_>>>()?;
+    let heatmaps = table.series.iter().map(Heatmap::of).collect::<Result<Vec<_>>>()?;
     let series = table.series.iter().map(|series| {
         let matrix = series.latest;
-        Ok(json!({"test": matrix.test, "metric": matrix.metric, "unit": matrix.unit, "method": matrix.method, "classes": series.statistics()?}))
+        Ok(json!({"test": matrix.test, "metric": matrix.metric, "unit": matrix.unit, "rail": matrix.rail, "method": matrix.method, "classes": series.statistics()?}))
     });
     let context = json!({
         "verdict": assessment.verdict(),
@@ -45,6 +46,7 @@ pub fn render(runs: &[Run], assessment: &Assessment, table: &Table) -> Result<Ve
         "exclude": printable(&assessment.exclude()),
         "grid": grid,
         "series": series.collect::<Result<Vec<_>>>()?,
+        "charts": Vec::from_iter(bars::latest(assessment).iter().map(Bars::context)),
         "sweeps": crate::sweeps::context(assessment),
         "steps": steps(runs),
         "version": env!("CARGO_PKG_VERSION"),

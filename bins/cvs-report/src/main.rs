@@ -1,5 +1,6 @@
 //! `cvs-report`: judges saved runs and renders the result. No renderer decides anything.
 
+mod bars;
 mod chart;
 mod csv;
 mod heatmap;

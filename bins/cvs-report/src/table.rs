@@ -11,15 +11,15 @@ use polars::prelude::*;
 use serde::Serialize;
 
 pub struct Table<'a> {
-    /// By switch, then by name. The columns `from` and `to` index them.
-    pub endpoints: Vec<&'a Endpoint>,
     pub series: Vec<Series<'a>>,
 }
 
-/// The values of one test at one size and variant.
+/// The values of one test at one size and variant, on one rail.
 pub struct Series<'a> {
     /// The last step that measured it.
     pub latest: &'a Matrix,
+    /// By switch, then by name. The columns `from` and `to` index them.
+    pub endpoints: Vec<&'a Endpoint>,
     /// The latest row of each direction: `from`, `to`, `value`, `first`, `status`, and `limit`, which indexes `limits`.
     pub rows: DataFrame,
     /// By `limit`: `class`, `bound` and `source`.
@@ -40,8 +40,21 @@ pub struct Statistics {
 
 impl<'a> Table<'a> {
     pub fn merge(assessment: &'a Assessment) -> Result<Table<'a>> {
+        let mut by_series: BTreeMap<_, Vec<&Matrix>> = BTreeMap::new();
+        for matrix in assessment.matrices.iter().filter(|matrix| !matrix.cells.is_empty()) {
+            by_series
+                .entry((matrix.suite, matrix.test, matrix.size_bytes, matrix.variant, &matrix.rail))
+                .or_default()
+                .push(matrix);
+        }
+        Ok(Table { series: by_series.values().map(|steps| Series::merge(steps)).collect::<Result<_>>()? })
+    }
+}
+
+impl<'a> Series<'a> {
+    fn merge(steps: &[&'a Matrix]) -> Result<Series<'a>> {
         let identity = |endpoint: &'a Endpoint| (&endpoint.node, &endpoint.device);
-        let all = assessment.matrices.iter().flat_map(|matrix| &matrix.endpoints);
+        let all = steps.iter().flat_map(|matrix| &matrix.endpoints);
         let mut endpoints = Vec::from_iter(
             BTreeMap::from_iter(all.map(|endpoint| (identity(endpoint), endpoint))).into_values(),
         );
@@ -56,26 +69,12 @@ impl<'a> Table<'a> {
             first_difference.unwrap_or_else(|| parts(a).count().cmp(&parts(b).count()))
         });
         let index_of = BTreeMap::from_iter(endpoints.iter().map(|endpoint| identity(endpoint)).zip(0u32..));
-
-        let mut by_series: BTreeMap<_, Vec<&Matrix>> = BTreeMap::new();
-        for matrix in assessment.matrices.iter().filter(|matrix| !matrix.cells.is_empty()) {
-            by_series
-                .entry((matrix.suite, matrix.test, matrix.size_bytes, matrix.variant))
-                .or_default()
-                .push(matrix);
-        }
-        let series =
-            by_series.values().map(|steps| Series::merge(steps, |endpoint| index_of[&identity(endpoint)]));
-        Ok(Table { series: series.collect::<Result<_>>()?, endpoints })
-    }
-}
-
-impl<'a> Series<'a> {
-    fn merge(steps: &[&'a Matrix], index_of: impl Fn(&'a Endpoint) -> u32) -> Result<Series<'a>> {
         let (mut rows, mut limits) = (DataFrame::empty(), DataFrame::empty());
         for matrix in steps {
-            let (indexes, first_limit) =
-                (Vec::from_iter(matrix.endpoints.iter().map(&index_of)), limits.height() as u32);
+            let (indexes, first_limit) = (
+                Vec::from_iter(matrix.endpoints.iter().map(|endpoint| index_of[&identity(endpoint)])),
+                limits.height() as u32,
+            );
             let numbers = |number: &dyn Fn(&Cell) -> u32| Vec::from_iter(matrix.cells.iter().map(number));
             let values = |value: fn(&Cell) -> Option<f64>| Vec::from_iter(matrix.cells.iter().map(value));
             rows.vstack_mut_owned(df!(
@@ -95,7 +94,7 @@ impl<'a> Series<'a> {
         if steps.len() > 1 {
             rows = rows.unique_stable(Some(&["from".into(), "to".into()]), UniqueKeepStrategy::Last, None)?;
         }
-        Ok(Series { latest: steps[steps.len() - 1], rows, limits })
+        Ok(Series { latest: steps[steps.len() - 1], endpoints, rows, limits })
     }
 
     pub fn statistics(&self) -> Result<Vec<Statistics>> {

@@ -38,6 +38,10 @@ pub struct Flags {
     #[arg(long)]
     pub quick: bool,
 
+    /// The NICs to run the fabric test on, one at a time: all, none, or their names [default: all, if there are several]
+    #[arg(long, alias = "hca_list", value_name = "NICS", value_delimiter = ',', value_parser = cvs_model::config::value::text)]
+    pub rails: Vec<String>,
+
     /// Each node's leaf switch or rack, as lines of SCOPE HOSTLIST [default: Slurm's topology]
     #[arg(long, value_name = "FILE")]
     pub scopes: Option<PathBuf>,
@@ -92,6 +96,7 @@ impl Flags {
             self.cases.clone(),
             self.file_flags()?,
             quick,
+            self.rails.iter().map(|rail| format!("--rails={rail}")).collect(),
             vec!["--".into()],
             self.passed_on.clone(),
         ]
@@ -100,7 +105,11 @@ impl Flags {
 
     /// These flags, with what they leave open taken from an earlier request.
     pub fn or_those_of(mut self, earlier: Flags) -> Flags {
-        for (own, theirs) in [(&mut self.cases, earlier.cases), (&mut self.passed_on, earlier.passed_on)] {
+        for (own, theirs) in [
+            (&mut self.cases, earlier.cases),
+            (&mut self.passed_on, earlier.passed_on),
+            (&mut self.rails, earlier.rails),
+        ] {
             if own.is_empty() {
                 *own = theirs;
             }

@@ -15,6 +15,7 @@ use cvs_node::child::{self, CommandLine};
 
 use crate::again::Standing;
 use crate::flags::Flags;
+use crate::rails;
 use crate::relaunch::Relaunch;
 use crate::roster::Roster;
 use crate::suites::{Start, Suite};
@@ -50,6 +51,17 @@ impl<'a> Job<'a> {
             flags.ranks.is_none() || !is_a_driver,
             "--ranks is for the fabric test; RCCL has one rank a GPU, or the config's no_of_local_ranks"
         );
+        ensure!(
+            !flags.passes_on("--rail"),
+            "cvs run sets --rail itself; name the NICs with --rails, before the --"
+        );
+        ensure!(
+            flags.rails.is_empty()
+                || rails::is_word(&flags.rails, "none")
+                || (suite.start == Start::AsMpiRanks
+                    && allocation.is_some_and(|job| job.all_nodes().len() > 1)),
+            "--rails is for the fabric test, in a Slurm job of two nodes or more"
+        );
         let expected = hostlist::expand(flags.expect.as_deref().unwrap_or_default()).context("--expect")?;
         ensure!(
             expected.is_empty() || allocation.is_some(),
@@ -78,7 +90,7 @@ impl<'a> Job<'a> {
             .map(|timeout| format!("--timeout={}", timeout.min(suite.longest_timeout).as_secs()));
         let own = match suite.start {
             Start::OnEachNode => Vec::new(),
-            Start::AsMpiRanks => Vec::from_iter(flags.quick.then(|| "--quick".into())),
+            Start::AsMpiRanks => Vec::from_iter(flags.quick.then(|| "--sparse".into())),
             Start::Here(mode) => {
                 let launcher =
                     flags.launcher.map(|launcher| format!("--launcher={launcher:?}").to_lowercase());

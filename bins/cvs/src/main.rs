@@ -3,6 +3,7 @@
 mod again;
 mod flags;
 mod job;
+mod rails;
 mod relaunch;
 mod roster;
 mod run;

@@ -11,7 +11,7 @@ use cvs_launch::slurm::Allocation;
 use cvs_launch::supervisor::{Ended, INTERRUPTED};
 use cvs_launch::task::{self, sibling};
 use cvs_model::hostlist;
-use cvs_model::plan::Launch;
+use cvs_model::plan::{Absence, Launch};
 use cvs_model::rundir::{Run, StepDir};
 use cvs_model::terminal::{self, INCOMPLETE, remark};
 use cvs_node::child::CommandLine;
@@ -19,6 +19,7 @@ use cvs_suites::fabric::{self, Campaign};
 
 use crate::again::Standing;
 use crate::job::Job;
+use crate::rails::Rails;
 use crate::roster::Roster;
 use crate::suites::Start;
 
@@ -35,21 +36,69 @@ pub struct Relaunch<'a> {
     copy: Option<String>,
     /// The next launch goes on from earlier results.
     continues: bool,
+    /// The launch has only some of the tests.
+    is_a_part: bool,
+    /// Dropped from this rail, and due back on the next.
+    off_this_rail: Vec<String>,
 }
 
 impl<'a> Relaunch<'a> {
     pub fn new(job: &'a Job<'a>, roster: Roster<'a>, focus: Vec<String>) -> Relaunch<'a> {
-        Relaunch { launcher: job.flags.launcher, continues: job.flags.resume, job, roster, focus, copy: None }
+        Relaunch {
+            launcher: job.flags.launcher,
+            continues: job.flags.resume,
+            job,
+            roster,
+            focus,
+            copy: None,
+            is_a_part: false,
+            off_this_rail: Vec::new(),
+        }
     }
 
     pub fn run(mut self) -> Result<()> {
+        self.call_the_roll()?;
+        let rails = Rails::find(self.job, &self.roster.nodes, &self.binary()?)?;
+        if rails.parts.is_empty() {
+            self.launch_until_done()?;
+        }
+        for (index, rail) in rails.parts.iter().enumerate() {
+            (self.is_a_part, self.continues) = (true, self.job.flags.resume);
+            (self.roster.template.rail, self.roster.template.followed_by) =
+                (rail.clone(), rails.parts[index + 1..].into());
+            remark(&format!(
+                "cvs: {}",
+                rail.as_ref().map_or("memory and GPUs".into(), |rail| format!("rail {rail}"))
+            ));
+            self.leave_off_the_rail(
+                rail.iter().flat_map(|rail| rails.absences(rail, &self.roster.nodes)).collect(),
+            )?;
+            self.launch_until_done()?;
+            self.roster.take_back(std::mem::take(&mut self.off_this_rail));
+            if self.job.supervisor.is_interrupted() {
+                break;
+            }
+        }
+        self.remove_copy();
+        Ok(())
+    }
+
+    fn leave_off_the_rail(&mut self, absences: Vec<Absence>) -> Result<bool> {
+        self.off_this_rail.extend(absences.iter().flat_map(|absence| absence.nodes.clone()));
+        self.roster.leave_out(absences)
+    }
+
+    fn rail_flag(&self) -> Option<String> {
+        self.roster.template.rail.as_ref().map(|rail| format!("--rail={rail}"))
+    }
+
+    fn launch_until_done(&mut self) -> Result<()> {
         let (job, mut unexplained) = (self.job, 0);
         let fewest = if job.suite.runs_alone() {
             1
         } else {
             job.allocation.map_or(1, |job| job.all_nodes().len().min(2))
         };
-        self.call_the_roll()?;
         while self.roster.nodes.len() >= fewest && unexplained < MOST_UNEXPLAINED {
             let (has_ended_well, is_a_driver) = (self.launch()?, matches!(job.suite.start, Start::Here(_)));
             // A driver outlives the nodes of its launches, and so does not break with them.
@@ -70,7 +119,6 @@ impl<'a> Relaunch<'a> {
                 break;
             }
         }
-        self.remove_copy();
         Ok(())
     }
 
@@ -139,12 +187,14 @@ impl<'a> Relaunch<'a> {
         let timeout = job.flags.timeout();
         let absences = greeting::find_cut_off(&self.roster.nodes, |nodes| {
             let program = [binary.clone(), "--greet".into(), format!("--timeout={}", timeout.as_secs())];
-            let (command, mut heard) =
-                (launcher.command(allocation, nodes, nodes.len()).ok()?.with(program), Heard::default());
+            let (command, mut heard) = (
+                launcher.command(allocation, nodes, nodes.len()).ok()?.with(program).with(self.rail_flag()),
+                Heard::default(),
+            );
             job.supervisor.follow(&command, timeout, None, |line| heard.take(line)).ok()?;
             (!job.supervisor.is_interrupted()).then(|| heard.groups())
         });
-        self.roster.leave_out(absences)
+        self.leave_off_the_rail(absences)
     }
 
     /// One step, and whether it ended well. It is registered first, so that one which never starts is still expected.
@@ -189,7 +239,9 @@ impl<'a> Relaunch<'a> {
         }
         let runs = [Run::read(self.job.run_dir)?];
         let steps = cvs_suites::steps_of(&runs, fabric::SUITE);
-        let steps = Vec::from_iter(steps.into_iter().filter(|step| *step.launch.started >= *self.since()));
+        let steps = Vec::from_iter(steps.into_iter().filter(|step| {
+            *step.launch.started >= *self.since() && step.launch.rail == self.roster.template.rail
+        }));
         let earlier = steps.last().into_iter().flat_map(|step| &step.launch.left_out);
         let left_out = BTreeSet::from_iter(
             earlier
@@ -217,6 +269,8 @@ impl<'a> Relaunch<'a> {
             .with([binary])
             .with(&job.program(id)?.arguments[1..])
             .with(focus)
+            .with(self.rail_flag())
+            .with(self.is_a_part.then_some("--part"))
             .with(earlier.is_some().then_some("--continues"));
         if let Some(campaign) = earlier {
             command.input = Some(serde_json::to_string(&campaign)?);

@@ -23,6 +23,12 @@ impl Roster<'_> {
         Launch { started, command, nodes, ..self.template.clone() }
     }
 
+    pub fn take_back(&mut self, nodes: Vec<String>) {
+        self.template.left_out.retain(|node| !nodes.contains(node));
+        self.nodes.extend(nodes);
+        self.nodes.sort_by(|a, b| hostlist::natural_order(a, b));
+    }
+
     /// Saves the absences as a step of their own, and says whether there were any.
     pub fn leave_out(&mut self, absences: Vec<Absence>) -> Result<bool> {
         if absences.is_empty() {

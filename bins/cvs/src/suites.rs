@@ -51,7 +51,7 @@ pub static SUITES: [Suite; 6] = [
     Suite {
         name: "fabric",
         aliases: &[],
-        about: "Bandwidth and latency between every pair of nodes",
+        about: "Bandwidth and latency between every pair of nodes, and ClusterKit's other tests",
         binary: "cvs-fabric",
         case_flag: "--test",
         start: Start::AsMpiRanks,

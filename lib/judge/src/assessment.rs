@@ -7,6 +7,7 @@ use cvs_model::hostlist;
 use serde::Serialize;
 
 use crate::check::{Check, Status};
+use crate::figures::Figures;
 use crate::finding::{self, Finding};
 use crate::pairwise::Matrix;
 use crate::sweep::{Collected, Ranking, Sweep};
@@ -48,6 +49,7 @@ pub struct Assessment {
     pub checks: Vec<Check>,
     /// In the order in which they were measured.
     pub matrices: Vec<Matrix>,
+    pub figures: Vec<Figures>,
     pub sweeps: Vec<Sweep>,
     pub rankings: Vec<Ranking>,
     pub collected: Vec<Collected>,
@@ -113,6 +115,7 @@ impl Assessment {
     pub fn absorb(&mut self, other: Assessment) {
         self.checks.extend(other.checks);
         self.matrices.extend(other.matrices);
+        self.figures.extend(other.figures);
         self.sweeps.extend(other.sweeps);
         self.rankings.extend(other.rankings);
         self.collected.extend(other.collected);

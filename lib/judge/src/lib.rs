@@ -3,6 +3,7 @@
 pub mod assessment;
 pub mod check;
 pub mod diagnosis;
+pub mod figures;
 pub mod finding;
 pub mod pairwise;
 pub mod peers;

@@ -61,6 +61,7 @@ pub struct Matrix {
     pub better: Better,
     pub size_bytes: u64,
     pub variant: &'static str,
+    pub rail: Option<String>,
     /// Both directions ran at once, so their sum means something.
     pub simultaneous: bool,
     /// How the figure was taken, for the reader.

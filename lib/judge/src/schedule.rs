@@ -14,7 +14,7 @@ pub struct Meeting {
 }
 
 impl Meeting {
-    fn both_ways(a: u32, b: u32) -> Meeting {
+    pub fn both_ways(a: u32, b: u32) -> Meeting {
         Meeting { low: a.min(b), high: a.max(b), upward: true, downward: true }
     }
 

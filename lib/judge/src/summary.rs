@@ -1,6 +1,6 @@
 //! An assessment as plain text: the verdict, then what to fix.
 
-use cvs_model::text::{counted, printable, shortened};
+use cvs_model::text::{counted, figure, printable, shortened};
 use cvs_model::{hostlist, size};
 
 use crate::assessment::{Assessment, Verdict};
@@ -39,6 +39,7 @@ pub fn render_troubles(assessment: &Assessment) -> String {
 /// The troubles, then the speeds, what was skipped, the notes and the nodes to avoid.
 pub fn render(assessment: &Assessment) -> String {
     let mut lines = Vec::new();
+    measured(&mut lines, assessment);
     speeds(&mut lines, &assessment.sweeps);
     assessment.rankings.iter().for_each(|ranking| rank(&mut lines, ranking));
     let mut skipped = assessment.by_reason(Status::Skip);
@@ -62,6 +63,45 @@ pub fn render(assessment: &Assessment) -> String {
         );
     }
     render_troubles(assessment) + &as_text(&lines)
+}
+
+/// The range of the latest values of each test.
+fn measured(lines: &mut Vec<String>, assessment: &Assessment) {
+    let mut entries: Vec<(String, String)> = Vec::new();
+    let mut add = |words: [&str; 3], mut values: Vec<f64>, unit: &str| {
+        let name = Vec::from_iter(words.into_iter().filter(|word| !word.is_empty())).join(", ");
+        values.sort_by(f64::total_cmp);
+        let range = match values[..] {
+            [] => return,
+            [only] => format!("{} {unit}", figure(only)),
+            [least, .., most] => format!(
+                "{} to {} {unit}, median {}",
+                figure(least),
+                figure(most),
+                figure(values[values.len() / 2])
+            ),
+        };
+        entries.retain(|(earlier, _)| *earlier != name);
+        entries.push((name, range));
+    };
+    for matrix in &assessment.matrices {
+        let values = matrix.cells.iter().filter_map(|cell| cell.value).collect();
+        add([matrix.test, matrix.variant, matrix.rail.as_deref().unwrap_or_default()], values, matrix.unit);
+    }
+    for figures in &assessment.figures {
+        // Parts of a node count only where there is no value of the whole.
+        let is_whole = figures.rows.iter().any(|row| row.device.is_none());
+        let rows = figures.rows.iter().filter(|row| row.class.is_some() && row.device.is_none() == is_whole);
+        let variant = if figures.unit == "%" { figures.metric } else { &figures.variant };
+        add(
+            [figures.test, variant, figures.rail.as_deref().unwrap_or_default()],
+            rows.map(|row| row.value).collect(),
+            figures.unit,
+        );
+    }
+    let width = entries.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    lines.extend([String::new(), "Measured:".into()].into_iter().filter(|_| !entries.is_empty()));
+    lines.extend(entries.iter().map(|(name, range)| format!("  {name:<width$}  {range}")));
 }
 
 /// Each sweep's bus bandwidth at its largest size, and at each size that has a limit.

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use cvs_model::config::{ConfigFile, MAX_BYTES, value};
+use cvs_model::round_file::{self, Entry, Names};
 use cvs_model::text::read_file;
 
 use crate::task::variable;
@@ -72,6 +73,11 @@ fn carried_text(flag: &str, path: &Path) -> Result<String> {
 /// The scope of each of `nodes`, by the file of `--scopes`.
 pub fn scopes(path: &Path, nodes: &[String]) -> Result<BTreeMap<String, String>> {
     cvs_model::scopes::parse(&path.display().to_string(), &carried_text("SCOPES", path)?, nodes)
+}
+
+/// The entries of a pair file or of an order of scopes.
+pub fn round_file(path: &Path, names: &Names) -> Result<Vec<Entry>> {
+    round_file::parse(&path.display().to_string(), &read_file(path, MAX_BYTES)?, names)
 }
 
 /// UTC to the second, in a form fit for a file name.

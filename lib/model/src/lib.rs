@@ -8,6 +8,7 @@ pub mod plan;
 pub mod reading;
 pub mod record;
 pub mod relay;
+pub mod round_file;
 pub mod rundir;
 pub mod scopes;
 pub mod size;

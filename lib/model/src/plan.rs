@@ -39,6 +39,12 @@ pub struct Launch {
     pub absences: Vec<Absence>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair: Option<Repair>,
+    /// The one NIC of each node that this step uses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rail: Option<String>,
+    /// Steps that are to follow this one, by rail; `None` is a step for the tests that use no one rail.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub followed_by: Vec<Option<String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,6 +64,8 @@ pub enum AbsenceKind {
     Unresponsive,
     /// It runs tasks, and no message passes between them and the other nodes.
     CutOff,
+    /// It has no NIC of the step's rail.
+    NoRail,
 }
 
 /// The operator's word that these nodes were mended before the step.
@@ -106,6 +114,9 @@ pub struct Endpoint {
     pub switches: Vec<String>,
     /// The rate of the node's fastest active RDMA port on a PCI device.
     pub line_rate_gbit_per_s: Option<f64>,
+    /// The PCI addresses of the GPUs that this rank tests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<String>,
 }
 
 impl Endpoint {

@@ -16,6 +16,8 @@ pub enum Record {
     Host(Box<Host>),
     Pairs(Pairs),
     WrongData(WrongData),
+    Figure(Figure),
+    Trouble(Trouble),
     Collective(Box<Attempt>),
     Snapshot(Box<Observation>),
     /// The watchdog ended this rank while it waited for `peer`, or for everyone.
@@ -39,7 +41,7 @@ pub struct Start {
 }
 
 /// What this rank measured from each of `peers`, which index the plan's endpoints.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pairs {
     pub test: String,
     /// 0 for the sweep, then 1, 2... for the retests.
@@ -48,6 +50,12 @@ pub struct Pairs {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub control: bool,
     pub peers: Vec<u32>,
+    /// In a test between GPUs, the peer's and this rank's, which index the endpoints' GPUs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<(u32, u32)>,
+    /// In a test of rings, how many ranks this rank's ring had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ring: Option<u32>,
     pub values: Vec<f64>,
     /// The share of each measurement for which one of the two ranks waited for a CPU.
     pub cpu_wait: Vec<f32>,
@@ -58,7 +66,44 @@ pub struct Pairs {
 pub struct WrongData {
     pub test: String,
     pub peer: u32,
+    /// As in `Pairs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<(u32, u32)>,
     pub messages: usize,
+}
+
+/// What this rank measured of a group that it was part of, or of a part of its node.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Figure {
+    pub test: String,
+    pub variant: String,
+    /// As in `Pairs`.
+    pub attempt: u8,
+    pub control: bool,
+    /// The name of the group, or of the node.
+    pub trial: String,
+    /// The ranks or pairs of the group, or 1.
+    pub size: u32,
+    /// Only figures of one class are compared.
+    pub class: String,
+    pub device: Option<String>,
+    /// Where the data came from one rank.
+    pub peer: Option<u32>,
+    pub size_bytes: u64,
+    pub value: f64,
+    pub cpu_wait: f32,
+    /// Results that did not hold what they should.
+    pub wrong: usize,
+}
+
+/// Why this rank, or one of its GPUs, could not take part in a test.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trouble {
+    pub test: String,
+    pub device: Option<String>,
+    pub message: String,
+    /// The device failed, as opposed to being absent, full or badly set up.
+    pub is_fault: bool,
 }
 
 /// A measurement to six digits, which is more than any fabric repeats and keeps the files small.

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use crate::hostlist;
 
 /// A line's cells. A comma within brackets belongs to its host list.
-fn cells(line: &str) -> Vec<String> {
+pub(crate) fn cells(line: &str) -> Vec<String> {
     let mut is_in_brackets = false;
     let is_separator = move |letter: char| {
         is_in_brackets = (is_in_brackets || letter == '[') && letter != ']';

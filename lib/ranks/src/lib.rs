@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use cvs_model::terminal::{self, INCOMPLETE};
-use mpi::datatype::PartitionMut;
+use mpi::datatype::{Partition, PartitionMut};
 use mpi::environment::Universe;
 use mpi::request::{Request, StaticScope};
-use mpi::topology::{Process, SimpleCommunicator};
+use mpi::topology::{Color, Process, SimpleCommunicator};
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Root, Source};
 use mpi::{Count, Tag};
 use serde::Serialize;
@@ -153,12 +153,8 @@ impl Ranks {
         }
         let mut lengths = vec![0; self.size() as usize];
         root.gather_into_root(&length, &mut lengths[..]);
-        let mut starts = Vec::new();
-        let total = lengths.iter().try_fold(0, |start: Count, length| {
-            starts.push(start);
-            start.checked_add(*length)
-        });
-        let mut all = vec![0u8; total.context("the results are too large to gather")? as usize];
+        let (starts, total) = starts(&lengths)?;
+        let mut all = vec![0u8; total];
         root.gather_varcount_into_root(
             &bytes[..],
             &mut PartitionMut::new(&mut all[..], &lengths[..], &starts[..]),
@@ -186,6 +182,38 @@ impl Ranks {
         serde_json::from_slice(&bytes).context("rank 0's decision arrived damaged")
     }
 
+    /// This rank's hand of those that rank 0 deals, one for each rank.
+    pub fn deal<T: Serialize + DeserializeOwned>(&self, hands: impl FnOnce() -> Vec<T>) -> Result<T> {
+        let root = self.world.process_at_rank(0);
+        let hands = if self.rank() == 0 { hands() } else { Vec::new() };
+        let hands = hands.iter().map(serde_json::to_vec).collect::<Result<Vec<_>, _>>()?;
+        let lengths = hands.iter().map(|hand| Count::try_from(hand.len())).collect::<Result<Vec<_>, _>>()?;
+        self.barrier();
+        let (mut length, mut own): (Count, _) = (0, Vec::new());
+        if self.rank() == 0 {
+            root.scatter_into_root(&lengths[..], &mut length);
+            own.resize(length as usize, 0u8);
+            let (all, starts) = (hands.concat(), starts(&lengths)?.0);
+            root.scatter_varcount_into_root(
+                &Partition::new(&all[..], &lengths[..], &starts[..]),
+                &mut own[..],
+            );
+        } else {
+            root.scatter_into(&mut length);
+            own.resize(length as usize, 0);
+            root.scatter_varcount_into(&mut own[..]);
+        }
+        serde_json::from_slice(&own).context("rank 0's decision arrived damaged")
+    }
+
+    /// Called by all. Those that give the same first number form a group, in the order of the second.
+    pub fn group(&self, seat: Option<(u32, u32)>) -> Option<SimpleCommunicator> {
+        self.barrier();
+        let (color, key) =
+            seat.map_or((Color::undefined(), 0), |(group, place)| (Color::with_value(group as i32), place));
+        self.world.split_by_color_with_key(color, key as i32)
+    }
+
     /// This rank's value if every rank has one, or else the first rank's error, at all of them.
     pub fn agree<T>(&self, node: &str, own: Result<T>) -> Result<T> {
         let errors = self.gather(&own.as_ref().err().map(|error| format!("{node}: {error:#}")))?;
@@ -194,6 +222,16 @@ impl Ranks {
             None => own,
         }
     }
+}
+
+/// Where pieces of these lengths start when they are joined, and the whole length.
+fn starts(lengths: &[Count]) -> Result<(Vec<Count>, usize)> {
+    let mut starts = Vec::new();
+    let total = lengths.iter().try_fold(0, |start: Count, length| {
+        starts.push(start);
+        start.checked_add(*length)
+    });
+    Ok((starts, total.context("the results are too large for one message")? as usize))
 }
 
 impl Drop for Ranks {

@@ -49,7 +49,8 @@ impl Watchdog {
 
     #[inline]
     pub(crate) fn progress(&self) {
-        self.0.progress.fetch_add(1, Relaxed);
+        // Only one thread counts, and a locked addition would show in a latency.
+        self.0.progress.store(self.0.progress.load(Relaxed) + 1, Relaxed);
     }
 
     pub(crate) fn round_ended(&self) {

@@ -29,7 +29,12 @@ pub fn apply(steps: &[&Step], assessment: &mut Assessment) {
             let (returned, gone): (Vec<&String>, Vec<&String>) =
                 absence.nodes.iter().partition(|node| back.contains(node));
             let Some(finding) = finding_of(step, absence) else {
-                let advice = "When it is back in service, cvs run --resume tests it.";
+                let advice = match absence.kind {
+                    AbsenceKind::NoRail => {
+                        "See what cvs run hostcheck says of its NICs. If their names differ by design, use --rails none."
+                    }
+                    _ => "When it is back in service, cvs run --resume tests it.",
+                };
                 for node in gone {
                     let check = Check::new(suite, ROLL_CALL, node, Status::Unknown, &absence.reason);
                     checks.entry((suite, node)).or_insert(check.with_advice(advice));
@@ -100,15 +105,19 @@ fn makes_up_for(later: &Step, roll_call: &Step, absence: &Absence) -> bool {
     let has_partners = then.suite != crate::fabric::SUITE
         || others(&now.nodes)
             >= others(&then.nodes).min(2 + usize::from(absence.kind == AbsenceKind::NotAllocated));
-    ended_well && is_as_wide && has_partners
+    let is_of_a_rail = matches!(absence.kind, AbsenceKind::CutOff | AbsenceKind::NoRail);
+    ended_well && is_as_wide && has_partners && (!is_of_a_rail || then.rail == now.rail)
 }
 
 /// `None` where nothing is known against the nodes.
 fn finding_of(step: &Step, absence: &Absence) -> Option<Finding> {
     let (code, kind, advice) = match absence.kind {
-        AbsenceKind::NotAllocated => return None,
+        AbsenceKind::NotAllocated | AbsenceKind::NoRail => return None,
         AbsenceKind::Unresponsive => {
             ("run.unresponsive", Kind::Node, "See scontrol show node, its console and its kernel log.")
+        }
+        AbsenceKind::CutOff if absence.nodes.len() == 1 && step.launch.rail.is_some() => {
+            ("run.cut_off", Kind::Nic, "Check the NIC, its cable and its switch port.")
         }
         AbsenceKind::CutOff if absence.nodes.len() == 1 => (
             "run.cut_off",
@@ -123,7 +132,7 @@ fn finding_of(step: &Step, absence: &Absence) -> Option<Finding> {
         code: code.into(),
         kind,
         nodes: absence.nodes.clone(),
-        device: None,
+        device: step.launch.rail.clone().filter(|_| absence.kind == AbsenceKind::CutOff),
         summary: absence.reason.clone(),
         evidence: vec![format!(
             "the roll call of {} at {}: {}",

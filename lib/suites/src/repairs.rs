@@ -103,9 +103,11 @@ pub fn apply(steps: &[&Step], assessment: &mut Assessment, assess: impl Fn(&[&St
         let mut of_node: BTreeMap<&String, Vec<&Repair>> = BTreeMap::new();
         repairs.iter().for_each(|repair| of_node.entry(repair.node).or_default().push(repair));
 
-        // A new GPU mends no link, and the fabric test did not use the old one.
+        // A new GPU mends no link, and most fabric tests did not use the old one.
         let concerns = |repair: &&&Repair, check: &str| {
-            repair.part != Some(Kind::Gpu) || !check.starts_with(fabric::SUITE)
+            repair.part != Some(Kind::Gpu)
+                || !check.starts_with(fabric::SUITE)
+                || fabric::Test::of_check(check).is_some_and(fabric::Test::uses_gpus)
         };
         let is_mended = |node: &String, check: &str| {
             !relapsed.contains(node)

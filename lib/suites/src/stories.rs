@@ -31,8 +31,14 @@ fn is_symptom(finding: &Finding) -> bool {
 }
 
 fn explains(cause: &Finding, symptom: &Finding) -> bool {
-    let is_on_its_way =
-        cause.kind == Kind::Nic || (cause.kind == Kind::Gpu && suite(symptom) != fabric::SUITE);
+    let tests = || symptom.checks.iter().map(|check| fabric::Test::of_check(check));
+    let is_on_its_way = match cause.kind {
+        Kind::Nic => tests().any(|test| test != Some(fabric::Test::Memory)),
+        Kind::Gpu => {
+            suite(symptom) != fabric::SUITE || tests().all(|test| test.is_some_and(fabric::Test::uses_gpus))
+        }
+        _ => false,
+    };
     let slows =
         cause.checks.iter().any(|check| SLOWING.iter().any(|name| check.ends_with(&format!("/{name}"))));
     is_on_its_way && slows && cause.nodes.contains(&symptom.nodes[0]) && symptom.code != "run.unresponsive"

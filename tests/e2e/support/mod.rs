@@ -113,6 +113,7 @@ impl Scratch {
             "cvs-rccl",
             "cvs-report",
             "libfaulty_mpi.so",
+            "libgpu_stand_in.so",
             "rccl-tests-stand-in",
         ]
         .map(|name| (BUILD.join(name), "target/debug"));

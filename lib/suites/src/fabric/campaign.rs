@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_model::plan::{Endpoint, Launch, Plan};
-use cvs_model::record::{Pairs, Record, WrongData};
+use cvs_model::record::{Figure, Pairs, Record, WrongData};
 use cvs_model::rundir::{RankFile, Step};
 use serde::{Deserialize, Serialize};
 
@@ -65,11 +65,17 @@ impl Campaign {
     pub fn place(&mut self, ranks: &[Endpoint]) -> Vec<u32> {
         let mut known = BTreeMap::from_iter(self.endpoints.iter().map(Endpoint::to_string).zip(0..));
         let place = |endpoint: &Endpoint| {
-            *known.entry(endpoint.to_string()).or_insert_with(|| {
+            let place = *known.entry(endpoint.to_string()).or_insert_with(|| {
                 self.endpoints.push(endpoint.clone());
                 self.records.push(Vec::new());
                 self.endpoints.len() as u32 - 1
-            })
+            });
+            // Records name a GPU by its place in this list, so the first list stands.
+            let gpus = &mut self.endpoints[place as usize].gpus;
+            if gpus.is_empty() {
+                gpus.clone_from(&endpoint.gpus);
+            }
+            place
         };
         ranks.iter().map(place).collect()
     }
@@ -86,13 +92,47 @@ impl Campaign {
                 Record::WrongData(wrong) => {
                     Some(Record::WrongData(WrongData { peer: place(&wrong.peer), ..wrong.clone() }))
                 }
+                Record::Figure(figure) => {
+                    Some(Record::Figure(Figure { peer: figure.peer.as_ref().map(place), ..figure.clone() }))
+                }
+                Record::Trouble(_) | Record::Snapshot(_) => Some(record.clone()),
                 _ => None,
             },
         ));
     }
 
+    pub(super) fn by_endpoint(&self) -> impl Iterator<Item = (u32, &[Record])> {
+        (0..).zip(self.records.iter().map(Vec::as_slice))
+    }
+
     pub fn series(&self, test: Test) -> Series<'_> {
-        Series::new(test, &self.settings, &self.endpoints, (0..).zip(self.records.iter().map(Vec::as_slice)))
+        Series::new(test, &self.settings, &self.endpoints, self.by_endpoint())
+    }
+
+    /// The endpoints of the launch that has these `places`, by rank.
+    pub(super) fn launch(&self, places: &[u32]) -> Vec<Endpoint> {
+        places.iter().map(|&place| self.endpoints[place as usize].clone()).collect()
+    }
+
+    /// The addresses of the endpoint's GPUs that have failed.
+    pub fn failed_gpus(&self, place: u32) -> impl Iterator<Item = &String> {
+        self.records[place as usize].iter().filter_map(|record| match record {
+            Record::Trouble(trouble) if trouble.is_fault => trouble.device.as_ref(),
+            _ => None,
+        })
+    }
+
+    /// Whether the endpoint has been through a sweep that is made whole or not at all.
+    pub fn has_swept(&self, test: Test, place: u32) -> bool {
+        self.records[place as usize].iter().any(|record| match record {
+            Record::Pairs(pairs) => pairs.test == test.name(),
+            Record::Figure(figure) => {
+                figure.test == test.name()
+                    && figure.wrong == 0
+                    && (test != Test::Soak || figure.variant == super::soak::WHOLE)
+            }
+            _ => false,
+        })
     }
 
     /// One whole file for each endpoint.

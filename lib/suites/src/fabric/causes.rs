@@ -1,21 +1,45 @@
 //! From a judged matrix to findings that name a node, a path or a switch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_judge::check::Status;
 use cvs_judge::diagnosis::{self, Cause, Observation, Way};
 use cvs_judge::finding::{Finding, Kind, MOST_EVIDENCE};
-use cvs_judge::pairwise::{Better, Cell, Matrix};
+use cvs_judge::pairwise::{Cell, Matrix};
 use cvs_model::hostlist;
 use cvs_model::text::{counted, figure};
 
-use super::{Series, Test};
+use super::{SUITE, Series, Test, bounds};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Symptom {
     Slow,
     WrongData,
 }
+
+impl Symptom {
+    pub fn code(self, test: Test) -> String {
+        let code = match self {
+            Symptom::WrongData => "wrong_data",
+            Symptom::Slow if test.is_latency() => "high_latency",
+            Symptom::Slow => "slow",
+        };
+        format!("{SUITE}.{code}")
+    }
+
+    pub fn words(self, test: Test) -> &'static str {
+        match self {
+            Symptom::WrongData => "wrong data",
+            Symptom::Slow if test.is_latency() => "high latency",
+            Symptom::Slow => "slow",
+        }
+    }
+}
+
+pub const NODE_ADVICE: &str = "Check the node's NIC, its PCIe link, its cable and its switch port; `cvs run hostcheck` reads the first two.";
+pub const GPU_ADVICE: &str = "Check the GPU's PCIe link and its error counters, which `cvs run hostcheck` reads, and the NIC beside it.";
+pub const AMBIGUOUS_ADVICE: &str =
+    "The data cannot tell them apart. Run each with other nodes, and check any switch that they share.";
 
 pub struct Causes<'a> {
     series: &'a Series<'a>,
@@ -32,7 +56,7 @@ impl<'a> Causes<'a> {
         let mut causes =
             Causes { series, matrix, symptom, nodes: Vec::new(), switches: Vec::new(), node_of: Vec::new() };
         let mut index_of = BTreeMap::new();
-        for endpoint in series.endpoints {
+        for endpoint in &matrix.endpoints {
             let index = *index_of.entry(&endpoint.node).or_insert(causes.nodes.len());
             if index == causes.nodes.len() {
                 causes.nodes.push(&endpoint.node);
@@ -60,7 +84,10 @@ impl<'a> Causes<'a> {
         }
         // The bad cells of each pair of nodes; ranks that share a node speak for it together.
         let mut pairs: BTreeMap<(usize, usize), Vec<&Cell>> = BTreeMap::new();
-        for cell in &self.matrix.cells {
+        let (of_gpus, blamed) = self.bad_gpus();
+        for cell in
+            self.matrix.cells.iter().filter(|cell| !blamed.contains(&cell.from) && !blamed.contains(&cell.to))
+        {
             let Some(is_bad) = self.shows_symptom(cell) else { continue };
             let ends = (self.node_of[cell.from as usize], self.node_of[cell.to as usize]);
             pairs.entry(ends).or_default().extend(is_bad.then_some(cell));
@@ -79,37 +106,90 @@ impl<'a> Causes<'a> {
         let remote = diagnosis::diagnose(&self.switches, &observations).into_iter().map(|diagnosis| {
             let cells =
                 Vec::from_iter(diagnosis.explains.iter().flat_map(|&index| between[index].1).copied());
-            self.of_cause(diagnosis.cause, &cells)
+            self.of_cause(self.doubted(diagnosis.cause, &observations), &cells)
         });
-        let mut findings: Vec<Finding> = local.chain(remote).collect();
-        if self.series.test == Test::Latency && self.symptom == Symptom::Slow {
+        let mut findings: Vec<Finding> = of_gpus.into_iter().chain(local).chain(remote).collect();
+        if self.series.test.is_latency() && self.symptom == Symptom::Slow {
             // A round trip has no direction, so both ends' values are one path.
             for path in findings.iter_mut().filter(|finding| finding.kind == Kind::Path) {
                 path.nodes.sort_by(|a, b| hostlist::natural_order(a, b));
             }
-            let mut seen = std::collections::BTreeSet::new();
+            let mut seen = BTreeSet::new();
             findings.retain(|finding| finding.kind != Kind::Path || seen.insert(finding.nodes.clone()));
         }
         findings
+    }
+
+    /// The GPUs that are bad where others of their node are not, and their sites.
+    fn bad_gpus(&self) -> (Vec<Finding>, BTreeSet<u32>) {
+        if !self.series.test.uses_gpus() {
+            return Default::default();
+        }
+        let judged = Vec::from_iter(
+            self.matrix.cells.iter().filter_map(|cell| Some((cell, self.shows_symptom(cell)?))),
+        );
+        let observe = |&(cell, bad): &(&Cell, bool)| Observation {
+            from: cell.from as usize,
+            to: cell.to as usize,
+            bad,
+        };
+        let observations = Vec::from_iter(judged.iter().map(observe));
+        let mut blamed = BTreeMap::new();
+        for diagnosis in diagnosis::diagnose(&vec![&[][..]; self.node_of.len()], &observations) {
+            let Cause::Node { node: site, way, bad_peers, peers } = diagnosis.cause else { continue };
+            let cells = Vec::from_iter(diagnosis.explains.iter().map(|&index| judged[index].0));
+            let extent = format!("{} {bad_peers} of {peers} GPUs", preposition(way));
+            let finding = self.finding(Kind::Gpu, &[self.node_of[site]], extent, &cells, GPU_ADVICE);
+            blamed.insert(
+                site as u32,
+                Finding { device: self.matrix.endpoints[site].device.clone(), ..finding },
+            );
+        }
+        let good = judged.iter().filter(|(_, is_bad)| !is_bad).flat_map(|(cell, _)| [cell.from, cell.to]);
+        let with_a_good_gpu = BTreeSet::from_iter(
+            good.filter(|site| !blamed.contains_key(site)).map(|site| self.node_of[site as usize]),
+        );
+        blamed.retain(|&site, _| with_a_good_gpu.contains(&self.node_of[site as usize]));
+        (blamed.values().cloned().collect(), blamed.into_keys().collect())
+    }
+
+    /// Where few pairs were measured, what would rule out another cause may not have been.
+    fn doubted(&self, cause: Cause, observations: &[Observation]) -> Cause {
+        if self.series.settings.is_all_pairs(self.series.test) {
+            return cause;
+        }
+        let partners = |node: usize| {
+            let own = observations.iter().filter(move |seen| seen.from == node || seen.to == node);
+            own.map(move |seen| seen.from + seen.to - node)
+        };
+        let are_leaf_mates = |a: usize, b: usize| {
+            a != b && !self.switches[a].is_empty() && self.switches[a] == self.switches[b]
+        };
+        match cause {
+            Cause::Path { from, to }
+                if partners(from).all(|other| other == to) || partners(to).all(|other| other == from) =>
+            {
+                Cause::Ambiguous { nodes: vec![from.min(to), from.max(to)] }
+            }
+            Cause::Node { node, .. } if !partners(node).any(|other| are_leaf_mates(node, other)) => {
+                let mates =
+                    Vec::from_iter((0..self.nodes.len()).filter(|&other| are_leaf_mates(node, other)));
+                let leaves_well = |seen: &Observation| {
+                    !seen.bad && (mates.contains(&seen.from) != mates.contains(&seen.to))
+                };
+                let is_uplink_cleared = mates.is_empty() || observations.iter().any(leaves_well);
+                if is_uplink_cleared { cause } else { Cause::Ambiguous { nodes: vec![node] } }
+            }
+            _ => cause,
+        }
     }
 
     fn of_cause(&self, cause: Cause, cells: &[&Cell]) -> Finding {
         let pairs = counted(cells.len(), "direction");
         match cause {
             Cause::Node { node, way, bad_peers, peers } => {
-                let way = match way {
-                    Way::Both => "with",
-                    Way::Sending => "sending to",
-                    Way::Receiving => "receiving from",
-                };
-                let advice = "Check the node's NIC, its PCIe link, its cable and its switch port; `cvs run hostcheck` reads the first two.";
-                self.finding(
-                    Kind::Node,
-                    &[node],
-                    format!("{way} {bad_peers} of {peers} peers"),
-                    cells,
-                    advice,
-                )
+                let extent = format!("{} {bad_peers} of {peers} peers", preposition(way));
+                self.finding(Kind::Node, &[node], extent, cells, NODE_ADVICE)
             }
             Cause::Path { from, to } => {
                 let advice =
@@ -128,8 +208,7 @@ impl<'a> Causes<'a> {
                 Finding { device: Some(names.join(",")), ..finding }
             }
             Cause::Ambiguous { nodes } => {
-                let advice = "The data cannot tell them apart. Run each with other nodes, and check any switch that they share.";
-                self.finding(Kind::Ambiguous, &nodes, format!("in {pairs}"), cells, advice)
+                self.finding(Kind::Ambiguous, &nodes, format!("in {pairs}"), cells, AMBIGUOUS_ADVICE)
             }
             Cause::Cluster => {
                 let advice = "No one node is at fault. See that MPI uses RDMA and not TCP, and that the limit suits this fabric.";
@@ -145,22 +224,17 @@ impl<'a> Causes<'a> {
     }
 
     fn finding(&self, kind: Kind, nodes: &[usize], extent: String, cells: &[&Cell], advice: &str) -> Finding {
-        let summary = match (self.symptom, self.matrix.better) {
-            (Symptom::WrongData, _) => {
+        let amount = match self.symptom {
+            Symptom::WrongData => {
                 let messages = cells.iter().map(|cell| self.series.wrong_messages(cell) as usize).sum();
-                format!("wrong data {extent}: {} did not arrive as sent", counted(messages, "message"))
+                format!("{} did not arrive as sent", counted(messages, "message"))
             }
-            (Symptom::Slow, Better::Higher) => format!("slow {extent}: {}", self.typical(cells)),
-            (Symptom::Slow, Better::Lower) => format!("high latency {extent}: {}", self.typical(cells)),
+            Symptom::Slow => self.typical(cells),
         };
+        let summary = format!("{} {extent}: {amount}", self.symptom.words(self.series.test));
         let nodes = nodes.iter().map(|&node| self.nodes[node].into()).collect();
         let checks = vec![format!("{}/{}", self.matrix.suite, self.matrix.test)];
-        let code = match (self.symptom, self.matrix.better) {
-            (Symptom::WrongData, _) => "wrong_data",
-            (Symptom::Slow, Better::Higher) => "slow",
-            (Symptom::Slow, Better::Lower) => "high_latency",
-        };
-        let (code, evidence) = (format!("{}.{code}", self.matrix.suite), evidence(self.matrix, cells));
+        let (code, evidence) = (self.symptom.code(self.series.test), evidence(self.matrix, cells));
         Finding { code, kind, nodes, device: None, summary, evidence, advice: advice.into(), checks }
     }
 
@@ -168,14 +242,15 @@ impl<'a> Causes<'a> {
         let mut cells = Vec::from_iter(cells.iter().filter_map(|cell| Some((cell.value?, cell.class))));
         cells.sort_by(|a, b| a.0.total_cmp(&b.0));
         let Some(&(value, class)) = cells.get(cells.len() / 2) else { return "no value".into() };
-        let limit = &self.matrix.limits[class as usize];
-        let against = match (limit.median, limit.bound) {
-            (Some(median), Some(bound)) if self.matrix.better.meets(median, bound) => {
-                format!("a median of {}", figure(median))
-            }
-            (_, bound) => format!("a limit of {} ({})", bound.map(figure).unwrap_or_default(), limit.source),
-        };
-        format!("{} {} against {against}", figure(value), self.matrix.unit)
+        bounds::against(value, self.matrix.unit, self.matrix.better, &self.matrix.limits[class as usize])
+    }
+}
+
+fn preposition(way: Way) -> &'static str {
+    match way {
+        Way::Both => "with",
+        Way::Sending => "sending to",
+        Way::Receiving => "receiving from",
     }
 }
 

@@ -1,125 +1,283 @@
-//! The `fabric` section. Its keys are the long names of the flags, which win over them.
+//! The choices that a flag or the `fabric` section can make. The keys are the flags' long names.
+
+use std::time::Duration;
 
 use anyhow::Result;
 use cvs_model::config::{ConfigFile, value};
 use cvs_model::size;
-use serde::{Deserialize, Serialize};
 
-use super::Test;
+use super::{Kernel, Pairing, Settings, Test};
 
 /// MPI counts a message's bytes in an `int`.
 const MOST_MESSAGE_BYTES: u64 = 1 << 30;
+const MOST_MEMORY_PASSES: u32 = 100_000;
 
-/// What a file or the command line says; `None` leaves the choice to the next in line.
-#[derive(Clone, Debug, Default)]
+const PAIRS: &str = "Pairs of ranks";
+const GROUPS: &str = "Collectives, rings and soak";
+const MEMORY: &str = "Memory";
+const GPUS: &str = "GPUs";
+const LIMITS: &str = "Limits";
+
+// `None` leaves the choice to the next in line.
+#[derive(Clone, Debug, Default, clap::Args)]
 pub struct Config {
-    pub tests: Option<Vec<Test>>,
-    pub biters: Option<u32>,
-    pub bsize: Option<u64>,
-    pub unidirectional: Option<bool>,
-    pub liters: Option<u32>,
-    pub lsize: Option<u64>,
-    pub retest: Option<bool>,
-    pub quick: Option<bool>,
-    pub limits: Limits,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
-    pub btol: Option<f64>,
-    pub ltol: Option<f64>,
-    /// MB/s in one direction.
-    pub min_bandwidth: Option<f64>,
-    /// Microseconds.
-    pub max_latency: Option<f64>,
-}
-
-/// What a step's plan holds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Settings {
+    /// A test to run, which --list shows; repeat it for more [default: bw and lat]
+    #[arg(short = 'd', long = "test", value_name = "TEST", value_delimiter = ',', value_parser = Test::named)]
     pub tests: Vec<Test>,
-    pub biters: u32,
-    pub bsize: u64,
-    pub unidirectional: bool,
-    pub liters: u32,
-    pub lsize: u64,
-    pub retest: bool,
-    pub limits: Limits,
-    /// A few partners for each endpoint, and not all.
-    #[serde(default)]
-    pub quick: bool,
-    /// If there are any, only these nodes meet all others, and the rest have a few partners.
-    #[serde(default)]
-    pub focus: Vec<String>,
-    /// The first step of the sweep that this one goes on with.
-    #[serde(default)]
-    pub continues: Option<String>,
+
+    /// Judge the first value, and do not measure a slow one again
+    #[arg(short = 'x', long = "no-retest", num_args = 0, default_missing_value = "false")]
+    retest: Option<bool>,
+
+    /// One round: the lower half of the ranks against the upper half
+    #[arg(help_heading = PAIRS, short = 'q', long, num_args = 0, default_missing_value = "true", group = "pairing")]
+    quick: Option<bool>,
+
+    /// Each node with a few partners and through its uplink, in at most 11 rounds
+    #[arg(help_heading = PAIRS, long, num_args = 0, default_missing_value = "true", group = "pairing")]
+    sparse: Option<bool>,
+
+    /// Messages in each measurement of bw, bisect_bw and soak [default: 16]
+    #[arg(help_heading = PAIRS, short = 'b', long, value_name = "ITERS", value_parser = value::at_least_one)]
+    biters: Option<u32>,
+
+    /// Size of those messages [default: 32M]
+    #[arg(help_heading = PAIRS, short = 'B', long, value_name = "SIZE", value_parser = bandwidth_size)]
+    bsize: Option<u64>,
+
+    /// Measure the two directions in turn, not at once
+    #[arg(help_heading = PAIRS, short = 'U', long, num_args = 0, default_missing_value = "true")]
+    unidirectional: Option<bool>,
+
+    /// Round trips in each measurement of lat [default: 1024]
+    #[arg(help_heading = PAIRS, short = 'l', long, value_name = "ITERS", value_parser = value::at_least_one)]
+    liters: Option<u32>,
+
+    /// Size of their messages [default: 0]
+    #[arg(help_heading = PAIRS, short = 'L', long, value_name = "SIZE", value_parser = message_size)]
+    lsize: Option<u64>,
+
+    /// Operations in each measurement of a collective [default: 10000]
+    #[arg(help_heading = GROUPS, short = 'n', long, value_name = "ITERS", value_parser = value::at_least_one)]
+    niter: Option<u32>,
+
+    /// Size of a collective's larger buffer [default: 8, and 1M for the nccl_ tests]
+    #[arg(help_heading = GROUPS, long, value_name = "SIZE", value_parser = bandwidth_size)]
+    csize: Option<u64>,
+
+    /// Messages on each link of a ring [default: 512]
+    #[arg(help_heading = GROUPS, short = 'e', long, value_name = "ITERS", value_parser = value::at_least_one)]
+    beffi: Option<u32>,
+
+    /// Size of those messages [default: 32M]
+    #[arg(help_heading = GROUPS, short = 'E', long, value_name = "SIZE", value_parser = bandwidth_size)]
+    beffs: Option<u64>,
+
+    /// Add the soak test, for this long: 90s, 2h, or a number of minutes [default with -d soak: 10m]
+    #[arg(help_heading = GROUPS, long, visible_alias = "traffic", value_name = "TIME", value_parser = soak_time)]
+    soak: Option<Duration>,
+
+    /// Passes over the arrays [default: 16]
+    #[arg(help_heading = MEMORY, short = 'I', long, value_name = "ITERS", value_parser = memory_passes)]
+    mbiters: Option<u32>,
+
+    /// Size of each array, over all threads [default: 4 times the L3 caches]
+    #[arg(help_heading = MEMORY, long, value_name = "SIZE", value_parser = array_size)]
+    mbsize: Option<u64>,
+
+    /// add, copy, scale or triad; repeat it for more [default: triad]
+    #[arg(help_heading = MEMORY, short = 'm', long, value_name = "TYPE", value_delimiter = ',', value_parser = kernel)]
+    memtest: Vec<Kernel>,
+
+    /// Round trips in each measurement of latency between GPUs [default: 1024]
+    #[arg(help_heading = GPUS, short = 'k', long, value_name = "ITERS", value_parser = value::at_least_one)]
+    gpulati: Option<u32>,
+
+    /// Size of their messages [default: 8, which 0 also means]
+    #[arg(help_heading = GPUS, short = 'K', long, value_name = "SIZE", value_parser = message_size)]
+    gpulats: Option<u64>,
+
+    /// Messages in each measurement of bandwidth between GPUs [default: 64]
+    #[arg(help_heading = GPUS, short = 'a', long, value_name = "ITERS", value_parser = value::at_least_one)]
+    gpubwi: Option<u32>,
+
+    /// Size of those messages [default: 1M]
+    #[arg(help_heading = GPUS, short = 'A', long, value_name = "SIZE", value_parser = bandwidth_size)]
+    gpubws: Option<u64>,
+
+    /// Copies in each measurement of gpumb [default: 16]
+    #[arg(help_heading = GPUS, short = 'j', long, value_name = "ITERS", value_parser = value::at_least_one)]
+    gpumbi: Option<u32>,
+
+    /// Size of those copies [default: 256M, which 0 also means]
+    #[arg(help_heading = GPUS, short = 'J', long, value_name = "SIZE", value_parser = message_size)]
+    gpumbs: Option<u64>,
+
+    /// Pair only corresponding GPUs, and not each with each
+    #[arg(help_heading = GPUS, short = 'z', long, num_args = 0, default_missing_value = "true")]
+    bygpu: Option<bool>,
+
+    /// Give MPI the GPU's memory, and do not copy through the host
+    #[arg(help_heading = GPUS, short = 'G', long, num_args = 0, default_missing_value = "true")]
+    gpudirect: Option<bool>,
+
+    /// Fail bandwidth below this fraction of the best, as ClusterKit does with 0.93 [default: 0.9 of the median]
+    #[arg(help_heading = LIMITS, short = 'u', long, value_name = "FRACTION", value_parser = btol)]
+    btol: Option<f64>,
+
+    /// Fail latency above this multiple of the least, as ClusterKit does with 2.1 [default: twice the median]
+    #[arg(help_heading = LIMITS, short = 't', long, value_name = "FACTOR", value_parser = ltol)]
+    ltol: Option<f64>,
+
+    /// Fail bw below this, whatever the peers have
+    #[arg(help_heading = LIMITS, long, value_name = "MB/S", value_parser = min_bandwidth)]
+    min_bandwidth: Option<f64>,
+
+    /// Fail lat above this, whatever the peers have
+    #[arg(help_heading = LIMITS, long, value_name = "US", value_parser = max_latency)]
+    max_latency: Option<f64>,
+
+    /// The same for any test, in MB/s or us, such as mb=400000; for soak, the largest fall in per cent
+    #[arg(help_heading = LIMITS, long = "limit", value_name = "TEST=VALUE", value_parser = named_limit)]
+    limits: Vec<(Test, f64)>,
 }
 
 impl Config {
     /// `None` where the file has no such section.
     pub fn load(file: &ConfigFile) -> Result<Option<Config>> {
         let Some(mut fabric) = file.top().section("fabric")? else { return Ok(None) };
-        let tests = |text: &str| {
-            value::words(text)?.iter().map(|name| Test::named(name)).collect::<Result<Vec<_>, _>>()
-        };
+        let mut limits = Vec::new();
+        for member in fabric.section("limits")?.iter().flat_map(|limits| limits.members()) {
+            let test =
+                Test::named(member.key()).map_err(|fix| member.error(&format!("is no test; {fix}")))?;
+            limits.extend(
+                (!member.is_null())
+                    .then(|| member.get(limit_of(test)))
+                    .transpose()?
+                    .map(|bound| (test, bound)),
+            );
+        }
         let config = Config {
-            tests: fabric.list("tests", tests)?.map(|lists| lists.concat()),
+            tests: fabric.list("tests", each(Test::named))?.unwrap_or_default().concat(),
+            retest: fabric.get("retest", value::boolean)?,
+            quick: fabric.get("quick", value::boolean)?,
+            sparse: fabric.get("sparse", value::boolean)?,
             biters: fabric.get("biters", value::at_least_one)?,
             bsize: fabric.get("bsize", bandwidth_size)?,
             unidirectional: fabric.get("unidirectional", value::boolean)?,
             liters: fabric.get("liters", value::at_least_one)?,
             lsize: fabric.get("lsize", message_size)?,
-            retest: fabric.get("retest", value::boolean)?,
-            quick: fabric.get("quick", value::boolean)?,
-            limits: Limits {
-                btol: fabric.get("btol", btol)?,
-                ltol: fabric.get("ltol", ltol)?,
-                min_bandwidth: fabric.get("min_bandwidth", min_bandwidth)?,
-                max_latency: fabric.get("max_latency", max_latency)?,
-            },
+            niter: fabric.get("niter", value::at_least_one)?,
+            csize: fabric.get("csize", bandwidth_size)?,
+            beffi: fabric.get("beffi", value::at_least_one)?,
+            beffs: fabric.get("beffs", bandwidth_size)?,
+            soak: fabric.get("soak", soak_time)?,
+            mbiters: fabric.get("mbiters", memory_passes)?,
+            mbsize: fabric.get("mbsize", array_size)?,
+            memtest: fabric.list("memtest", each(kernel))?.unwrap_or_default().concat(),
+            gpulati: fabric.get("gpulati", value::at_least_one)?,
+            gpulats: fabric.get("gpulats", message_size)?,
+            gpubwi: fabric.get("gpubwi", value::at_least_one)?,
+            gpubws: fabric.get("gpubws", bandwidth_size)?,
+            gpumbi: fabric.get("gpumbi", value::at_least_one)?,
+            gpumbs: fabric.get("gpumbs", message_size)?,
+            bygpu: fabric.get("bygpu", value::boolean)?,
+            gpudirect: fabric.get("gpudirect", value::boolean)?,
+            btol: fabric.get("btol", btol)?,
+            ltol: fabric.get("ltol", ltol)?,
+            min_bandwidth: fabric.get("min_bandwidth", min_bandwidth)?,
+            max_latency: fabric.get("max_latency", max_latency)?,
+            limits,
         };
         fabric.finish();
         Ok(Some(config))
     }
 
-    /// These choices, then the file's, then ClusterKit's defaults.
-    pub fn resolve(self, file: Config) -> Settings {
-        let chosen = self.tests.or(file.tests).filter(|tests| !tests.is_empty());
-        Settings {
-            tests: Test::ALL
-                .into_iter()
-                .filter(|test| chosen.as_ref().is_none_or(|chosen| chosen.contains(test)))
-                .collect(),
-            biters: self.biters.or(file.biters).unwrap_or(16),
-            bsize: self.bsize.or(file.bsize).unwrap_or(32 << 20),
-            unidirectional: self.unidirectional.or(file.unidirectional).unwrap_or(false),
-            liters: self.liters.or(file.liters).unwrap_or(1024),
-            lsize: self.lsize.or(file.lsize).unwrap_or(0),
-            retest: self.retest.or(file.retest).unwrap_or(true),
-            quick: self.quick.or(file.quick).unwrap_or(false),
-            focus: Vec::new(),
-            continues: None,
-            limits: Limits {
-                btol: self.limits.btol.or(file.limits.btol),
-                ltol: self.limits.ltol.or(file.limits.ltol),
-                min_bandwidth: self.limits.min_bandwidth.or(file.limits.min_bandwidth),
-                max_latency: self.limits.max_latency.or(file.limits.max_latency),
-            },
+    /// `settings` with these choices in place of theirs.
+    pub fn over(&self, mut settings: Settings) -> Settings {
+        macro_rules! choose {
+            ($($key:ident)*) => { $(settings.$key = self.$key.unwrap_or(settings.$key);)* };
         }
+        choose!(retest biters bsize unidirectional liters lsize niter beffi beffs mbiters);
+        choose!(gpulati gpubwi gpubws gpumbi bygpu gpudirect);
+        settings.csize = self.csize.or(settings.csize);
+        settings.mbsize = self.mbsize.or(settings.mbsize);
+        // ClusterKit's default for both is 0, which moves no GPU memory.
+        settings.gpulats = self.gpulats.filter(|&bytes| bytes > 0).unwrap_or(settings.gpulats);
+        settings.gpumbs = self.gpumbs.filter(|&bytes| bytes > 0).unwrap_or(settings.gpumbs);
+        settings.soak_seconds = self.soak.map_or(settings.soak_seconds, |time| time.as_secs());
+        if !self.tests.is_empty() {
+            settings.tests.clone_from(&self.tests);
+        }
+        settings.tests.extend(self.soak.map(|_| Test::Soak));
+        settings.tests.sort();
+        settings.tests.dedup();
+        if !self.memtest.is_empty() {
+            settings.memtests =
+                Kernel::ALL.into_iter().filter(|kernel| self.memtest.contains(kernel)).collect();
+        }
+        match (self.sparse, self.quick) {
+            (Some(true), _) => settings.pairing = Pairing::Sparse,
+            (_, Some(true)) => settings.pairing = Pairing::Halves,
+            _ => {}
+        }
+        let limits = &mut settings.limits;
+        limits.btol = self.btol.or(limits.btol);
+        limits.ltol = self.ltol.or(limits.ltol);
+        for (test, given, own) in [
+            (Test::Bandwidth, self.min_bandwidth, &mut limits.min_bandwidth),
+            (Test::Latency, self.max_latency, &mut limits.max_latency),
+        ] {
+            *own = given.or(*own);
+            limits.of_tests.retain(|other, _| given.is_none() || *other != test);
+        }
+        limits.of_tests.extend(self.limits.iter().copied());
+        settings
     }
 }
 
-pub fn message_size(text: &str) -> Result<u64, String> {
+fn each<T>(parse: fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<Vec<T>, String> {
+    move |text| value::words(text)?.iter().map(|word| parse(word)).collect()
+}
+
+fn message_size(text: &str) -> Result<u64, String> {
     let bytes = size::parse(text).ok().filter(|&bytes| bytes <= MOST_MESSAGE_BYTES);
     bytes.ok_or("write a size of at most 1G, such as 8, 64K or 32M".into())
 }
 
-pub fn bandwidth_size(text: &str) -> Result<u64, String> {
+fn bandwidth_size(text: &str) -> Result<u64, String> {
     Some(message_size(text)?).filter(|&bytes| bytes > 0).ok_or("write a size above 0, such as 32M".into())
 }
 
-pub fn btol(text: &str) -> Result<f64, String> {
+fn array_size(text: &str) -> Result<u64, String> {
+    size::parse(text)
+        .ok()
+        .filter(|&bytes| bytes >= 4096)
+        .ok_or("write a size of at least 4K, such as 256M".into())
+}
+
+/// ClusterKit's manual gives `-I` to the size as well.
+fn memory_passes(text: &str) -> Result<u32, String> {
+    let passes = value::at_least_one(text).ok().filter(|&passes| passes <= MOST_MEMORY_PASSES);
+    passes.ok_or(format!(
+        "write a number of passes from 1 to {MOST_MEMORY_PASSES}; the arrays' size is --mbsize"
+    ))
+}
+
+fn kernel(text: &str) -> Result<Kernel, String> {
+    let kernel = Kernel::ALL.into_iter().find(|kernel| kernel.name().eq_ignore_ascii_case(text.trim()));
+    kernel.ok_or("write add, copy, scale or triad".into())
+}
+
+fn soak_time(text: &str) -> Result<Duration, String> {
+    let minutes =
+        value::positive(text).ok().and_then(|minutes| Duration::try_from_secs_f64(60.0 * minutes).ok());
+    let time = minutes.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
+    time.filter(|time| time.as_secs() > 0)
+        .ok_or("write a time of a second or more, such as 90s, 10m or 2h".into())
+}
+
+fn btol(text: &str) -> Result<f64, String> {
     let percentage =
         text.strip_suffix('%').map(|number| value::positive(number.trim()).map(|percent| percent / 100.0));
     let fraction =
@@ -127,15 +285,29 @@ pub fn btol(text: &str) -> Result<f64, String> {
     fraction.ok_or("write a fraction of the best bandwidth, such as 0.93".into())
 }
 
-pub fn ltol(text: &str) -> Result<f64, String> {
+fn ltol(text: &str) -> Result<f64, String> {
     let factor = value::positive(text).ok().filter(|&factor| factor >= 1.0);
     factor.ok_or("write a multiple of the least latency, such as 2.1".into())
 }
 
-pub fn min_bandwidth(text: &str) -> Result<f64, String> {
-    value::quantity(&["MB/s", "MB/sec"])(text)
+fn min_bandwidth(text: &str) -> Result<f64, String> {
+    limit_of(Test::Bandwidth)(text)
 }
 
-pub fn max_latency(text: &str) -> Result<f64, String> {
-    value::quantity(&["us", "usec", "µs"])(text)
+fn max_latency(text: &str) -> Result<f64, String> {
+    limit_of(Test::Latency)(text)
+}
+
+fn limit_of(test: Test) -> impl Fn(&str) -> Result<f64, String> {
+    value::quantity(match test {
+        Test::Soak => &["%"],
+        _ if test.is_latency() => &["us", "usec", "µs"],
+        _ => &["MB/s", "MB/sec"],
+    })
+}
+
+fn named_limit(text: &str) -> Result<(Test, f64), String> {
+    let (name, bound) = text.split_once('=').ok_or("write a test and its limit, such as mb=400000")?;
+    let test = Test::named(name)?;
+    Ok((test, limit_of(test)(bound.trim())?))
 }

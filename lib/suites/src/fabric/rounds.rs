@@ -1,14 +1,18 @@
 //! The passes of one test, and the rounds of each: every planned pair, the slow ones again, the endpoints
 //! that stay slow against good partners, and if any stay slow, a few good pairs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_judge::schedule::{self, Meeting};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use rand::seq::SliceRandom;
+use serde::{Deserialize, Serialize};
 
-use super::{Campaign, Settings, Test};
+use super::{Campaign, Pairing, Settings, Shape, Test, pairing};
 
 /// A retest takes about as long as the sweep, or this many rounds on a small cluster.
-const LEAST_RETEST_ROUNDS: usize = 32;
+pub(super) const LEAST_RETEST_ROUNDS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pass {
@@ -25,15 +29,24 @@ impl Pass {
     }
 }
 
-impl Settings {
-    pub fn is_all_pairs(&self) -> bool {
-        !self.quick && self.focus.is_empty()
-    }
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Appointment {
+    pub meeting: Meeting,
+    /// The lower rank's GPU and the higher rank's. Empty for all the pairs that the test has.
+    pub gpus: BTreeSet<(u32, u32)>,
+}
 
+impl From<Meeting> for Appointment {
+    fn from(meeting: Meeting) -> Appointment {
+        Appointment { meeting, gpus: BTreeSet::new() }
+    }
+}
+
+impl Settings {
     pub fn passes(&self, test: Test) -> Vec<Pass> {
         let retests = (1..=test.retests() + 1).map(Pass::Retest);
-        let partners =
-            [Pass::GoodPartners].into_iter().chain(retests.clone()).filter(|_| !self.is_all_pairs());
+        let needs_partners = test.is_pairwise() && !self.is_all_pairs(test);
+        let partners = [Pass::GoodPartners].into_iter().chain(retests.clone()).filter(|_| needs_partners);
         let further = retests.chain(partners).chain([Pass::Control]);
         [Pass::Sweep].into_iter().chain(further.filter(|_| self.retest)).collect()
     }
@@ -41,23 +54,91 @@ impl Settings {
 
 impl Campaign {
     /// By the ranks of the launch that has these `places`. Pairs of which it lacks an end are left out.
-    pub fn rounds(&self, test: Test, pass: Pass, places: &[u32]) -> Vec<Vec<Meeting>> {
-        let (series, rank_of) = (self.series(test), BTreeMap::from_iter(places.iter().zip(0..)));
-        let directions = match pass {
-            Pass::Sweep => series.missing(),
-            Pass::Retest(attempt) => series.due_for_retest(attempt),
-            Pass::GoodPartners => series.with_good_partners(),
-            Pass::Control => series.controls(),
+    pub fn rounds(&self, test: Test, pass: Pass, places: &[u32]) -> Vec<Vec<Appointment>> {
+        let (series, rank_of) = (self.series(test), BTreeMap::from_iter(places.iter().copied().zip(0..)));
+        let in_launch = |(from, to): (u32, u32)| Some((*rank_of.get(&from)?, *rank_of.get(&to)?));
+        let of_sites = |directions: Vec<(u32, u32)>| {
+            let sites = &series.sites;
+            let split = |(from, to)| {
+                Some((in_launch((sites.rank(from), sites.rank(to)))?, Some((sites.gpu(from), sites.gpu(to)))))
+            };
+            Vec::from_iter(directions.into_iter().filter_map(split))
         };
-        let directions = Vec::from_iter(
-            directions.iter().filter_map(|(from, to)| Some((*rank_of.get(from)?, *rank_of.get(to)?))),
-        );
-        match pass {
-            Pass::Sweep => schedule::packed_rounds(&directions, places.len() as u32),
-            Pass::Control => {
-                directions.into_iter().map(|(from, to)| vec![Meeting::one_way(from, to)]).collect()
-            }
-            _ => schedule::retest_rounds(&directions, LEAST_RETEST_ROUNDS.max(places.len())),
+        let wanted = match pass {
+            Pass::Sweep => of_sites(series.missing()),
+            Pass::Retest(attempt) => of_sites(series.due_for_retest(attempt)),
+            Pass::Control => of_sites(series.controls()),
+            Pass::GoodPartners => series
+                .with_good_partners()
+                .into_iter()
+                .filter_map(|ranks| Some((in_launch(ranks)?, None)))
+                .collect(),
+        };
+        let lower_first =
+            |(from, to): (u32, u32), (own, theirs)| if from < to { (own, theirs) } else { (theirs, own) };
+        let wanted_gpus =
+            |&(ranks, gpus): &(_, Option<_>)| Some(lower_first(ranks, gpus.filter(|_| test.uses_gpus())?));
+        if pass == Pass::Control {
+            let alone = |control: &((u32, u32), _)| {
+                let ((from, to), gpus) = (control.0, wanted_gpus(control).into_iter().collect());
+                vec![Appointment { meeting: Meeting::one_way(from, to), gpus }]
+            };
+            return wanted.iter().map(alone).collect();
         }
+        let mut gpus_of: BTreeMap<(u32, u32), BTreeSet<(u32, u32)>> = BTreeMap::new();
+        for (ranks, gpus) in
+            wanted.iter().filter_map(|direction| Some((direction.0, wanted_gpus(direction)?)))
+        {
+            gpus_of.entry(lower_first(ranks, ranks)).or_default().insert(gpus);
+        }
+        let mut directions = Vec::from_iter(wanted.into_iter().map(|(ranks, _)| ranks));
+        let rounds = match (pass, &self.settings.pairing, test.shape()) {
+            (Pass::Sweep, Pairing::Listed(entries), Shape::Pairs) => {
+                directions.sort_unstable();
+                let mut rounds: BTreeMap<u32, Vec<Meeting>> = BTreeMap::new();
+                for (round, pair) in pairing::listed(entries, &self.endpoints) {
+                    let is_missing = |&(a, b): &(u32, u32)| {
+                        [(a, b), (b, a)].iter().any(|way| directions.binary_search(way).is_ok())
+                    };
+                    if let Some((a, b)) = in_launch(pair).filter(is_missing) {
+                        rounds.entry(round).or_default().push(Meeting::both_ways(a, b));
+                    }
+                }
+                rounds.into_values().collect()
+            }
+            (Pass::Sweep, ..) => schedule::packed_rounds(&directions, places.len() as u32),
+            _ => schedule::retest_rounds(&directions, LEAST_RETEST_ROUNDS.max(places.len())),
+        };
+        let appoint = |meeting: Meeting| Appointment {
+            meeting,
+            gpus: gpus_of.get(&(meeting.low, meeting.high)).cloned().unwrap_or_default(),
+        };
+        rounds.into_iter().map(|round| round.into_iter().map(appoint).collect()).collect()
     }
+
+    /// One lap of the soak.
+    pub fn lap(&self, places: &[u32]) -> Vec<Vec<Appointment>> {
+        let pairs = pairing::pairs(Test::Soak, &self.settings, &self.launch(places));
+        let directions = Vec::from_iter(pairs.into_iter().flat_map(|(a, b)| [(a, b), (b, a)]));
+        let rounds = schedule::packed_rounds(&directions, places.len() as u32);
+        rounds.into_iter().map(|round| round.into_iter().map(Appointment::from).collect()).collect()
+    }
+}
+
+/// The rings of each round: of 2 ranks, of 4 and so on, and last one of all. A rank left over joins a ring.
+pub fn rings(test: Test, ranks: u32, seed: u64) -> Vec<Vec<Vec<u32>>> {
+    let (mut order, mut random) = (Vec::from_iter(0..ranks), ChaCha8Rng::seed_from_u64(seed));
+    let sizes = (1..).map(|power| 1 << power).take_while(|&size| size < order.len().saturating_sub(1));
+    let sizes = Vec::from_iter(sizes.chain(Some(order.len()).filter(|&all| all > 1)));
+    let round = |size: usize| {
+        if test == Test::RingsAtRandom {
+            order.shuffle(&mut random);
+        }
+        let mut rings = Vec::from_iter(order.chunks(size).map(Vec::from));
+        if let Some(left_over) = rings.pop_if(|ring| ring.len() == 1) {
+            rings.last_mut().expect("there are two ranks or more").extend(left_over);
+        }
+        rings
+    };
+    sizes.into_iter().map(round).collect()
 }

@@ -4,18 +4,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_judge::check::Status;
-use cvs_judge::pairwise::{self, Better, Cell, Limit, Matrix};
+use cvs_judge::pairwise::{Cell, Matrix};
 use cvs_model::plan::Endpoint;
 use cvs_model::record::Record;
 use cvs_model::size;
-use cvs_model::text::figure;
 
-use super::{SUITE, Settings, Test, coverage};
+use super::bounds::{self, Bounds};
+use super::sites::Sites;
+use super::{Carrier, SUITE, Settings, Shape, Test, pairing};
 
-/// Below this share of the median a link is slow. A healthy one repeats within a few per cent.
-const LEAST_BANDWIDTH: f64 = 0.9;
-/// Latency must be this many times the median, and this many microseconds above it.
-const MOST_LATENCY: (f64, f64) = (2.0, 1.0);
 /// One MPI process reaches more than this share of its port's rate, and TCP on a fast port does not.
 const LEAST_OF_LINE_RATE: f64 = 0.4;
 const LINE_RATE_MESSAGE_BYTES: u64 = 1 << 20;
@@ -23,8 +20,6 @@ const LINE_RATE_MESSAGE_BYTES: u64 = 1 << 20;
 const MUCH_FASTER: f64 = 1.5;
 /// Fewer nodes than this with a port rate of their own are faulty, and not another kind of node.
 const LEAST_OF_A_RATE: usize = 3;
-/// A transfer that lasts longer outlasts the scheduler's time slices.
-const BRIEF_SECONDS: f64 = 0.1;
 /// Measurements of good pairs, for each class that has a suspect.
 const CONTROLS: usize = 4;
 /// Controls this close to the median, and the best twice as far, show a quiet fabric and excuse nothing.
@@ -34,7 +29,7 @@ const MOST_SCATTER_ALLOWANCE: f64 = 0.2;
 
 #[derive(Clone, Copy, Default)]
 struct Link {
-    is_planned: bool,
+    to: u32,
     sweep: Option<f64>,
     /// Of the values that a retest could still follow.
     best: Option<f64>,
@@ -46,28 +41,30 @@ struct Link {
 
 /// Pairs are compared only with pairs that are as far apart.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Class {
+struct Class {
+    distance: Distance,
+    /// A GPU's place in its node decides how far it is from the NIC.
+    gpus: (u32, u32),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Distance {
     SameNode,
     /// With the slower end's line rate in Gb/s, or 0.
     Network(u32),
     Switches(usize),
 }
 
-struct Bounds {
-    median: Option<f64>,
-    /// Each with where it comes from.
-    of_peers: Option<(f64, String)>,
-    fixed: Option<(f64, String)>,
-}
-
 pub struct Series<'a> {
     pub(super) test: Test,
-    settings: &'a Settings,
-    pub(super) endpoints: &'a [Endpoint],
-    /// What each endpoint's port should do, in Gb/s, or 0.
+    pub(super) settings: &'a Settings,
+    pub(super) ranks: &'a [Endpoint],
+    /// Directions run between these.
+    pub(super) sites: Sites,
+    /// What each site's port should do, in Gb/s, or 0.
     rates: Vec<u32>,
-    /// By sender, then receiver.
-    links: Vec<Link>,
+    /// The planned ones, by sender and in the order of their receivers.
+    links: Vec<Vec<Link>>,
     bounds: BTreeMap<Class, Bounds>,
     controls: BTreeMap<Class, Vec<f64>>,
 }
@@ -77,22 +74,25 @@ impl<'a> Series<'a> {
     pub fn new<'r>(
         test: Test,
         settings: &'a Settings,
-        endpoints: &'a [Endpoint],
+        ranks: &'a [Endpoint],
         records: impl IntoIterator<Item = (u32, &'r [Record])>,
     ) -> Series<'a> {
-        let is_planned = settings.is_all_pairs();
-        let links = vec![Link { is_planned, ..Link::default() }; endpoints.len().pow(2)];
+        let sites = Sites::new(test, ranks);
         let mut series = Series {
             test,
             settings,
-            endpoints,
-            rates: expected_rates(endpoints),
-            links,
+            ranks,
+            rates: expected_rates(&sites.endpoints),
+            links: vec![Vec::new(); sites.endpoints.len()],
+            sites,
             bounds: BTreeMap::new(),
             controls: BTreeMap::new(),
         };
-        for (a, b) in coverage::sparse_pairs(settings, endpoints) {
-            series.plan(a, b);
+        for (a, b) in pairing::pairs(test, settings, ranks) {
+            let (of_a, of_b) = (series.sites.of(a), series.sites.of(b));
+            for (own, theirs) in settings.gpu_pairs(test, of_a.len(), of_b.len()) {
+                series.plan(of_a.start + own, of_b.start + theirs);
+            }
         }
         for (rank, records) in records {
             records.iter().for_each(|record| series.add(rank, record));
@@ -115,51 +115,69 @@ impl<'a> Series<'a> {
     /// one ends early and reads up to twice the rate that the pair kept up, so the slower counts for both.
     fn yardstick(&self, from: u32, to: u32) -> Option<f64> {
         // A hiccup in the sweep of the best pair would otherwise lower the bar for all.
-        let value = |link: &Link| if self.tolerance().is_some() { link.best } else { link.sweep };
+        let value = |link: Link| if self.tolerance().is_some() { link.best } else { link.sweep };
         let (own, back) = (value(self.link(from, to))?, value(self.link(to, from)));
-        Some(back.filter(|_| self.is_simultaneous()).map_or(own, |back| own.min(back)))
+        Some(back.filter(|_| self.settings.is_simultaneous(self.test)).map_or(own, |back| own.min(back)))
     }
 
-    fn is_simultaneous(&self) -> bool {
-        self.test == Test::Bandwidth && !self.settings.unidirectional
+    fn find(&self, from: u32, to: u32) -> Result<usize, usize> {
+        let (row, if_all_pairs) = (&self.links[from as usize], (to - u32::from(to > from)) as usize);
+        match row.get(if_all_pairs) {
+            Some(link) if link.to == to => Ok(if_all_pairs),
+            _ => row.binary_search_by_key(&to, |link| link.to),
+        }
     }
 
-    fn plan(&mut self, a: u32, b: u32) {
-        let count = self.endpoints.len();
-        [(a, b), (b, a)]
-            .into_iter()
-            .for_each(|(from, to)| self.links[from as usize * count + to as usize].is_planned = true);
+    /// The way back is owed too, except in a ring.
+    fn plan(&mut self, from: u32, to: u32) -> &mut Link {
+        let is_one_way = self.test.shape() == Shape::Rings;
+        let mut insert = |from: u32, to| {
+            self.find(from, to).unwrap_or_else(|index| {
+                self.links[from as usize].insert(index, Link { to, ..Link::default() });
+                index
+            })
+        };
+        if !is_one_way {
+            insert(to, from);
+        }
+        let index = insert(from, to);
+        &mut self.links[from as usize][index]
+    }
+
+    fn ends(&self, peer: u32, rank: u32, gpus: Option<(u32, u32)>) -> Option<(u32, u32)> {
+        let (theirs, own) = gpus.unwrap_or_default();
+        self.sites.at(peer, theirs).zip(self.sites.at(rank, own)).filter(|_| peer != rank)
     }
 
     fn add(&mut self, rank: u32, record: &Record) {
-        let count = self.endpoints.len();
-        let index =
-            |peer: u32| (peer.max(rank) < count as u32).then_some(peer as usize * count + rank as usize);
+        let test = self.test;
         match record {
-            Record::Pairs(pairs) if pairs.test == self.test.name() => {
-                for ((&peer, &value), &cpu_wait) in pairs.peers.iter().zip(&pairs.values).zip(&pairs.cpu_wait)
-                {
-                    let Some(index) = index(peer).filter(|_| value.is_finite() && value > 0.0) else {
+            Record::Pairs(pairs) if pairs.test == test.name() => {
+                let measurements = pairs.peers.iter().zip(&pairs.values).zip(&pairs.cpu_wait);
+                for (index, ((&peer, &value), &cpu_wait)) in measurements.enumerate() {
+                    let ends = self.ends(peer, rank, pairs.gpus.get(index).copied());
+                    let Some((from, to)) = ends.filter(|_| value.is_finite() && value > 0.0) else {
                         continue;
                     };
                     if pairs.control {
-                        self.controls.entry(self.class(peer, rank)).or_default().push(value);
+                        self.controls.entry(self.class(from, to)).or_default().push(value);
                         continue;
                     }
-                    self.plan(peer, rank);
-                    let link = &mut self.links[index];
+                    let link = self.plan(from, to);
+                    // A link that is in several rings must do well in each.
+                    let value =
+                        link.sweep.filter(|_| pairs.ring.is_some()).map_or(value, |other| value.min(other));
                     let sweep = if pairs.attempt == 0 { Some(value) } else { link.sweep };
                     let candidates =
-                        link.best.into_iter().chain((pairs.attempt < self.test.retests()).then_some(value));
-                    let best = candidates.min_by(|a, b| self.test.better().best_first(*a, *b));
+                        link.best.into_iter().chain((pairs.attempt < test.retests()).then_some(value));
+                    let best = candidates.min_by(|a, b| test.better().best_first(*a, *b));
                     *link =
                         Link { sweep, best, latest: Some(value), attempt: pairs.attempt, cpu_wait, ..*link };
                 }
             }
-            Record::WrongData(wrong) if wrong.test == self.test.name() => {
-                if let Some(index) = index(wrong.peer) {
-                    self.plan(wrong.peer, rank);
-                    self.links[index].wrong_messages += wrong.messages.clamp(1, 1 << 20) as u32;
+            Record::WrongData(wrong) if wrong.test == test.name() => {
+                if let Some((from, to)) = self.ends(wrong.peer, rank, wrong.gpus) {
+                    self.plan(from, to).wrong_messages += wrong.messages.clamp(1, 1 << 20) as u32;
                 }
             }
             _ => {}
@@ -167,9 +185,7 @@ impl<'a> Series<'a> {
     }
 
     pub(super) fn directions(&self) -> impl Iterator<Item = (u32, u32)> {
-        let count = self.endpoints.len() as u32;
-        let all = (0..count).flat_map(move |from| (0..count).map(move |to| (from, to)));
-        all.filter(|&(from, to)| from != to && self.link(from, to).is_planned)
+        (0..).zip(&self.links).flat_map(|(from, row)| row.iter().map(move |link| (from, link.to)))
     }
 
     /// The planned directions that have no value yet.
@@ -180,7 +196,7 @@ impl<'a> Series<'a> {
     /// The suspects that have not had retest number `attempt`. One more than the usual is for those whose
     /// values disagree: among a million directions, some have a hiccup several times running.
     pub fn due_for_retest(&self, attempt: u8) -> Vec<(u32, u32)> {
-        let is_due = |link: &Link| {
+        let is_due = |link: Link| {
             let differs = |earlier: Option<f64>| {
                 earlier
                     .zip(link.latest)
@@ -192,8 +208,8 @@ impl<'a> Series<'a> {
         self.suspects().into_iter().filter(|&(from, to)| is_due(self.link(from, to))).collect()
     }
 
-    fn link(&self, from: u32, to: u32) -> &Link {
-        &self.links[from as usize * self.endpoints.len() + to as usize]
+    fn link(&self, from: u32, to: u32) -> Link {
+        self.find(from, to).map_or(Link::default(), |index| self.links[from as usize][index])
     }
 
     pub(super) fn wrong_messages(&self, cell: &Cell) -> u32 {
@@ -202,73 +218,37 @@ impl<'a> Series<'a> {
 
     fn class(&self, from: u32, to: u32) -> Class {
         let rate = self.rates[from as usize].min(self.rates[to as usize]);
-        let (from, to) = (&self.endpoints[from as usize], &self.endpoints[to as usize]);
+        let gpus = (self.sites.gpu(from), self.sites.gpu(to));
+        let (from, to) = (&self.sites.endpoints[from as usize], &self.sites.endpoints[to as usize]);
         let shared = || from.switches.iter().zip(&to.switches).take_while(|(a, b)| a == b).count();
-        match self.test {
-            _ if from.node == to.node => Class::SameNode,
-            Test::Latency if !from.switches.is_empty() && !to.switches.is_empty() => {
-                Class::Switches(from.switches.len() + to.switches.len() - 2 * shared() + 1)
+        let distance = match self.test.is_latency() {
+            _ if from.node == to.node => Distance::SameNode,
+            true if !from.switches.is_empty() && !to.switches.is_empty() => {
+                Distance::Switches(from.switches.len() + to.switches.len() - 2 * shared() + 1)
             }
+            true => Distance::Network(0),
             // Alone, a pair gets its full rate however far apart it is; so a slow uplink shows.
-            Test::Bandwidth => Class::Network(rate),
-            Test::Latency => Class::Network(0),
-        }
+            false => Distance::Network(rate),
+        };
+        Class { distance, gpus }
     }
 
     fn tolerance(&self) -> Option<f64> {
-        match self.test {
-            Test::Bandwidth => self.settings.limits.btol,
-            Test::Latency => self.settings.limits.ltol,
-        }
-    }
-
-    /// The worst value that is still close to `reference`.
-    fn near(&self, reference: f64) -> f64 {
-        match self.test.better() {
-            Better::Higher => reference * LEAST_BANDWIDTH,
-            Better::Lower => (reference * MOST_LATENCY.0).max(reference + MOST_LATENCY.1),
-        }
+        self.settings.limits.tolerance(self.test)
     }
 
     fn bounds_of(&self, class: Class, values: &[(u32, u32, f64)]) -> Bounds {
-        let better = self.test.better();
-        let near = |median| self.near(median);
-        let median = pairwise::healthy_median(values, better, near);
-        let best = better.ranked(&mut Vec::from_iter(values.iter().map(|value| value.2)), 0.0);
-        let of_peers = match (self.tolerance(), better) {
-            (Some(factor), _) => {
-                best.map(|best| (best * factor, format!("{factor} x the best, {}", figure(best))))
-            }
-            // Healthy ranks of one node differ severalfold, by which cores and caches they share.
-            (None, _) if class == Class::SameNode => None,
-            (None, Better::Higher) => median.map(|median| {
-                (near(median), format!("{LEAST_BANDWIDTH} x the healthy pairs' median, {}", figure(median)))
-            }),
-            (None, Better::Lower) => median.map(|median| {
-                (
-                    near(median),
-                    format!(
-                        "{} x the healthy pairs' median, {}, and at least {} us more",
-                        MOST_LATENCY.0,
-                        figure(median),
-                        MOST_LATENCY.1
-                    ),
-                )
-            }),
-        };
-        let fixed = match self.test {
-            Test::Latency => self.settings.limits.max_latency.map(|most| (most, "max_latency".into())),
-            Test::Bandwidth => {
-                let configured =
-                    self.settings.limits.min_bandwidth.map(|least| (least, "min_bandwidth".into()));
-                configured.or_else(|| self.line_rate_floor(class))
-            }
-        };
-        Bounds { median, of_peers, fixed }
+        let mut bounds = Bounds::new(self.test, self.settings, values, "pairs");
+        // Healthy ranks of one node differ severalfold, by which cores and caches they share.
+        bounds.of_peers.take_if(|_| class.distance == Distance::SameNode && self.tolerance().is_none());
+        bounds.fixed = bounds.fixed.take().or_else(|| self.line_rate_floor(class));
+        bounds
     }
 
     fn line_rate_floor(&self, class: Class) -> Option<(f64, String)> {
-        let Class::Network(rate @ 1..) = class else { return None };
+        let (Test::Bandwidth, Distance::Network(rate @ 1..)) = (self.test, class.distance) else {
+            return None;
+        };
         let source = format!("{LEAST_OF_LINE_RATE} x the line rate of {rate} Gb/s");
         (self.settings.bsize >= LINE_RATE_MESSAGE_BYTES)
             .then_some((f64::from(rate) * 125.0 * LEAST_OF_LINE_RATE, source))
@@ -280,24 +260,20 @@ impl<'a> Series<'a> {
             let class = self.class(from, to);
             let both_ways =
                 self.link(from, to).sweep.zip(self.link(to, from).sweep).map(|(own, back)| own.min(back));
-            let compared = both_ways.zip(self.bounds[&class].median).filter(|_| class != Class::SameNode);
+            let compared =
+                both_ways.zip(self.bounds[&class].median).filter(|_| class.distance != Distance::SameNode);
             compared.is_some_and(|(value, median)| value >= MUCH_FASTER * median)
         };
         let (from, to) =
             self.directions().take_while(|_| self.test == Test::Bandwidth).find(is_much_faster)?;
-        let (from, to) = (&self.endpoints[from as usize], &self.endpoints[to as usize]);
+        let (from, to) = (&self.ranks[from as usize], &self.ranks[to as usize]);
         Some(format!(
             "{from} and {to} reach over {MUCH_FASTER} times the median bandwidth, so most pairs may be slow or congested: set min_bandwidth."
         ))
     }
 
-    /// Whether a value meets its fixed bound, and its peers'.
     fn meets(&self, from: u32, to: u32, value: f64) -> (bool, bool) {
-        let bounds = &self.bounds[&self.class(from, to)];
-        let meets = |bound: &Option<(f64, String)>| {
-            bound.as_ref().is_none_or(|bound| self.test.better().meets(value, bound.0))
-        };
-        (meets(&bounds.fixed), meets(&bounds.of_peers))
+        self.bounds[&self.class(from, to)].are_met_by(value)
     }
 
     /// The directions whose latest value is slow. Wrong data is not among them: no retry clears it.
@@ -340,12 +316,10 @@ impl<'a> Series<'a> {
 
     /// Whether a value that falls short of its peers' says too little to blame anyone.
     fn may_be_noise(&self, from: u32, to: u32, value: f64) -> bool {
-        let seconds = self.settings.bsize as f64 * f64::from(self.settings.biters) / (value * 1e6);
-        let is_brief = self.test == Test::Latency || seconds < BRIEF_SECONDS;
         // Either rank's wait holds up both, so up to twice the larger share was not the fabric's time.
-        let running = (1.0 - 2.0 * f64::from(self.link(from, to).cpu_wait)).max(0.0);
-        let unhindered = if self.test == Test::Latency { value * running } else { value / running };
-        let timed_the_scheduler = is_brief && self.meets(from, to, unhindered).1;
+        let waited = 2.0 * f64::from(self.link(from, to).cpu_wait);
+        let timed_the_scheduler =
+            self.bounds[&self.class(from, to)].blame_the_scheduler(self.test, self.settings, value, waited);
         let lenient = self.bound_of_controls(self.class(from, to));
         let good_pairs_are_no_better = lenient.is_some_and(|bound| self.test.better().meets(value, bound));
         self.tolerance().is_none() && (timed_the_scheduler || good_pairs_are_no_better)
@@ -361,14 +335,22 @@ impl<'a> Series<'a> {
             return None;
         }
         let widest = poor * MOST_SCATTER_ALLOWANCE;
-        Some(self.near(poor) + (2.0 * (poor - good)).clamp(-widest, widest))
+        Some(bounds::near(self.test, poor) + (2.0 * (poor - good)).clamp(-widest, widest))
     }
 
     /// Whether a slow pair could have shown: it takes a third node, or a limit.
     pub(super) fn has_a_yardstick(&self) -> bool {
-        let nodes = BTreeSet::from_iter(self.endpoints.iter().map(|endpoint| &endpoint.node)).len();
+        let in_use = || {
+            self.sites
+                .endpoints
+                .iter()
+                .zip(&self.links)
+                .filter(|(_, row)| !row.is_empty())
+                .map(|(site, _)| site)
+        };
+        let nodes = BTreeSet::from_iter(in_use().map(|site| &site.node)).len();
         nodes > 2
-            || (self.tolerance().is_some() && self.endpoints.len() > 2)
+            || (self.tolerance().is_some() && in_use().count() > 2)
             || self.bounds.values().any(|bounds| bounds.fixed.is_some())
     }
 
@@ -384,56 +366,68 @@ impl<'a> Series<'a> {
                 class,
                 value: link.latest,
                 first,
-                status: self.status(from, to, finished(from) && finished(to)),
+                status: self.status(from, to, [from, to].iter().all(|&end| finished(self.sites.rank(end)))),
             }
         };
-        let Settings { biters, bsize, liters, lsize, unidirectional, .. } = *self.settings;
-        let transfer = format!(
-            "{biters} messages of {}, timed at the receiver; 1 MB is 10^6 bytes",
-            size::format(bsize)
-        );
-        let (size_bytes, variant, method) = match self.test {
-            Test::Bandwidth if unidirectional => {
-                (bsize, "unidirectional", format!("Each direction in turn: {transfer}"))
-            }
-            Test::Bandwidth => {
-                (bsize, "bidirectional", format!("Each direction, while both run: {transfer}"))
-            }
-            Test::Latency => (
-                lsize,
-                "",
-                format!("Half a round trip: {liters} exchanges of {}, the median batch", size::format(lsize)),
-            ),
-        };
+        let (variant, method) = self.method();
         Matrix {
             suite: SUITE,
             test: self.test.name(),
             metric: self.test.metric(),
             unit: self.test.unit(),
             better: self.test.better(),
-            size_bytes,
+            size_bytes: self.settings.load(self.test).bytes,
             variant,
-            simultaneous: self.is_simultaneous(),
+            rail: self.settings.rail.clone(),
+            simultaneous: self.settings.is_simultaneous(self.test),
             method,
-            endpoints: self.endpoints.to_vec(),
+            endpoints: self.sites.endpoints.clone(),
             cells: self.directions().map(cell).collect(),
-            limits: self.bounds.iter().map(|(&class, bounds)| self.limit(class, bounds)).collect(),
+            limits: self.bounds.iter().map(|(&class, bounds)| bounds.limit(self.name_of(class))).collect(),
         }
     }
 
-    fn limit(&self, class: Class, bounds: &Bounds) -> Limit {
-        let stricter = |a: &'_ (f64, String), b: &'_ (f64, String)| self.test.better().meets(a.0, b.0);
-        let strictest =
-            bounds.fixed.iter().chain(&bounds.of_peers).reduce(|a, b| if stricter(a, b) { a } else { b });
-        let class = match class {
-            Class::SameNode => "within a node".into(),
-            Class::Network(0) => "between nodes".into(),
-            Class::Network(rate) => format!("between nodes, at {rate} Gb/s"),
-            Class::Switches(1) => "on one switch".into(),
-            Class::Switches(count) => format!("across {count} switches"),
+    /// The variant, and how a value was taken.
+    fn method(&self) -> (&'static str, String) {
+        let (test, load) = (self.test, self.settings.load(self.test));
+        let (times, size) = (load.times, size::format(load.bytes));
+        let transfer = format!("{times} messages of {size}, timed at the receiver; 1 MB is 10^6 bytes");
+        let (variants, method) = match test.shape() {
+            _ if test.is_latency() => (
+                ["", "gpudirect"],
+                format!("Half a round trip: {times} exchanges of {size}, the median batch"),
+            ),
+            Shape::Rings => {
+                ([""; 2], format!("Each link in its slowest ring, with all rings at work: {transfer}"))
+            }
+            _ if self.settings.unidirectional => (
+                ["unidirectional", "unidirectional gpudirect"],
+                format!("Each direction in turn: {transfer}"),
+            ),
+            _ => (
+                ["bidirectional", "bidirectional gpudirect"],
+                format!("Each direction, while both run: {transfer}"),
+            ),
         };
-        let (bound, source) = strictest.cloned().unzip();
-        Limit { class, median: bounds.median, bound, source: source.unwrap_or("none applies".into()) }
+        match test.carrier() {
+            Carrier::Gpu if self.settings.gpudirect => {
+                (variants[1], method + ". MPI is given the GPUs' memory")
+            }
+            Carrier::Gpu => (variants[0], method + ". Each message is copied through the hosts' memory"),
+            Carrier::Host | Carrier::Nccl => (variants[0], method),
+        }
+    }
+
+    fn name_of(&self, class: Class) -> String {
+        let distance = match class.distance {
+            Distance::SameNode => "within a node".into(),
+            Distance::Network(0) => "between nodes".into(),
+            Distance::Network(rate) => format!("between nodes, at {rate} Gb/s"),
+            Distance::Switches(1) => "on one switch".into(),
+            Distance::Switches(count) => format!("across {count} switches"),
+        };
+        let (from, to) = class.gpus;
+        if self.test.uses_gpus() { format!("GPU {from} to GPU {to}, {distance}") } else { distance }
     }
 }
 

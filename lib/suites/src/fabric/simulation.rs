@@ -1,13 +1,14 @@
 //! Seeded clusters with planted faults, measured by the real schedule and judged by the real rules.
 //! `docs/diagnosis.md` has the method and the figures.
 
-use cvs_judge::finding::across_rails;
+use cvs_judge::finding::{Finding, Kind, across_rails};
 use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
 use cvs_model::record::{Pairs, Record};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
+use crate::Overrides;
 
 const NOISE: f64 = 0.02;
 const SHARE_OF_OUTLIERS: f64 = 0.002;
@@ -90,13 +91,9 @@ impl Cluster {
     }
 
     fn findings_of_rail(&mut self, rail: usize, quick: bool) -> Vec<Finding> {
-        let config = Config {
-            tests: Some(vec![Test::Bandwidth]),
-            unidirectional: Some(true),
-            quick: Some(quick),
-            ..Config::default()
-        };
-        let settings = config.resolve(Config::default());
+        let pairing = if quick { Pairing::Sparse } else { Pairing::Full };
+        let settings =
+            Settings { tests: vec![Test::Bandwidth], unidirectional: true, pairing, ..Settings::default() };
         let endpoint = |node: usize| Endpoint {
             switches: vec!["spine".into(), format!("leaf{}r{rail}", node / self.leaf)],
             ..Endpoint::of_node(&node.to_string())
@@ -110,7 +107,7 @@ impl Cluster {
                 .rounds(Test::Bandwidth, pass, &places)
                 .iter()
                 .flatten()
-                .flat_map(|meeting| meeting.directions())
+                .flat_map(|appointment| appointment.meeting.directions())
             {
                 received[to as usize].push((from, self.measure(rail, from as usize, to as usize)));
             }
@@ -123,6 +120,7 @@ impl Cluster {
                     peers,
                     values,
                     cpu_wait,
+                    ..Pairs::default()
                 };
                 campaign.add(&places, rank, &[Record::Pairs(pairs)]);
             }

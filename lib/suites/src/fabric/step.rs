@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_judge::check::{Check, Status};
+use cvs_judge::figures::{Figures, Row};
 use cvs_judge::finding::{Finding, Kind};
 use cvs_judge::pairwise::Matrix;
 use cvs_model::plan::Endpoint;
@@ -11,51 +12,167 @@ use cvs_model::rundir::{RankFile, Step};
 use cvs_model::text::counted;
 
 use super::causes::{Causes, Symptom};
-use super::{SUITE, Series, Settings, Test};
-use crate::RERUN;
+use super::coverage::Coverage;
+use super::standings::Standings;
+use super::trial_causes::{self, TrialCauses};
+use super::{SUITE, Series, Settings, Shape, Test, pairing, soak};
 
 /// One test of one step.
+#[derive(Default)]
 pub struct Outcome {
-    pub matrix: Matrix,
+    pub matrix: Option<Matrix>,
+    pub figures: Vec<Figures>,
     /// One a node: `pass` if it measured all that it should have, whatever the values.
     pub coverage: Vec<Check>,
     pub slow: Vec<Finding>,
-    pub wrong_data: Vec<Finding>,
-    pub inconclusive: Option<Finding>,
+    /// Wrong data and failed devices, which no later pass clears.
+    pub broken: Vec<Finding>,
+    pub warnings: Vec<Finding>,
     pub had_a_yardstick: bool,
+    /// The test, and the nodes whose values there was nothing to hold against.
+    pub unjudged: Option<(Test, BTreeSet<String>)>,
     pub notes: Vec<String>,
 }
 
-pub fn judge(step: &Step, endpoints: &[Endpoint], settings: &Settings) -> Vec<Outcome> {
-    let is_planned = |file: &&RankFile| {
-        endpoints.get(file.rank as usize).is_some_and(|endpoint| endpoint.node == file.node)
-    };
+struct Results<'a> {
+    settings: &'a Settings,
+    ranks: &'a [Endpoint],
+    records: Vec<(u32, &'a [Record])>,
+    /// Whether a rank got to the end.
+    finished: &'a dyn Fn(u32) -> bool,
+}
+
+pub fn judge(step: &Step, ranks: &[Endpoint], settings: &Settings) -> Vec<Outcome> {
+    let is_planned =
+        |file: &&RankFile| ranks.get(file.rank as usize).is_some_and(|endpoint| endpoint.node == file.node);
     let files: BTreeMap<u32, &RankFile> =
         step.files.iter().filter(is_planned).map(|file| (file.rank, file)).collect();
-    let incomplete = incomplete_nodes(step, endpoints, &files);
+    let incomplete = incomplete_nodes(step, ranks, &files);
+    let results = Results {
+        settings,
+        ranks,
+        records: files.iter().map(|(&rank, file)| (rank, &file.records[..])).collect(),
+        finished: &|rank| files.get(&rank).is_some_and(|file| file.damage.is_none()),
+    };
     let judge_test = |&test: &Test| {
-        let series = Series::new(
-            test,
-            settings,
-            endpoints,
-            files.iter().map(|(&rank, file)| (rank, &file.records[..])),
-        );
-        let matrix = series.matrix(|rank| files.get(&rank).is_some_and(|file| file.damage.is_none()));
-        Outcome {
-            coverage: coverage(step, &matrix, &incomplete),
-            slow: Causes::new(&series, &matrix, Symptom::Slow).findings(),
-            wrong_data: Causes::new(&series, &matrix, Symptom::WrongData).findings(),
-            inconclusive: inconclusive(&matrix),
-            notes: series
-                .faster_pairs()
-                .into_iter()
-                .chain(super::coverage::note(settings, &matrix))
-                .collect(),
-            had_a_yardstick: series.has_a_yardstick(),
-            matrix,
-        }
+        let mut outcome = match test.shape() {
+            _ if test.is_pairwise() => results.of_pairs(test),
+            Shape::Laps => results.of_soak(),
+            _ => results.of_trials(test),
+        };
+        let coverage = Coverage::new(test, settings, ranks, &results.records);
+        outcome.coverage = coverage.checks(step, &outcome, &incomplete);
+        outcome.broken.extend(coverage.failed_devices());
+        outcome
     };
     settings.tests.iter().map(judge_test).collect()
+}
+
+impl Results<'_> {
+    fn of_pairs(&self, test: Test) -> Outcome {
+        let series = Series::new(test, self.settings, self.ranks, self.records.iter().copied());
+        let matrix = series.matrix(self.finished);
+        let had_a_yardstick = series.has_a_yardstick();
+        let measured = matrix.cells.iter().filter(|cell| !had_a_yardstick && cell.value.is_some());
+        let unjudged = measured.map(|cell| matrix.endpoints[cell.to as usize].node.clone()).collect();
+        let doubtful = Vec::from_iter(matrix.cells.iter().filter(|cell| cell.status == Status::Warn));
+        let ends = doubtful.iter().flat_map(|cell| [cell.from, cell.to]);
+        let nodes = ends.map(|end| &matrix.endpoints[end as usize].node).collect();
+        let evidence = super::causes::evidence(&matrix, &doubtful);
+        Outcome {
+            figures: self.by_ring_size(&matrix).into_iter().collect(),
+            slow: Causes::new(&series, &matrix, Symptom::Slow).findings(),
+            broken: Causes::new(&series, &matrix, Symptom::WrongData).findings(),
+            warnings: inconclusive(test, nodes, counted(doubtful.len(), "direction"), "pairs", evidence)
+                .into_iter()
+                .collect(),
+            notes: [series.faster_pairs(), pairing::note(test, self.settings, &matrix)]
+                .into_iter()
+                .flatten()
+                .collect(),
+            had_a_yardstick,
+            unjudged: Some((test, unjudged)),
+            matrix: Some(matrix),
+            ..Outcome::default()
+        }
+    }
+
+    fn by_ring_size(&self, matrix: &Matrix) -> Option<Figures> {
+        let mut sizes: BTreeMap<u32, (BTreeSet<&String>, Vec<f64>)> = BTreeMap::new();
+        for (rank, record) in
+            self.records.iter().flat_map(|(rank, own)| own.iter().map(move |record| (rank, record)))
+        {
+            if let Record::Pairs(pairs) = record
+                && let Some(size) = pairs.ring.filter(|_| pairs.test == matrix.test)
+            {
+                let (nodes, values) = sizes.entry(size).or_default();
+                nodes.insert(&self.ranks[*rank as usize].node);
+                values.extend(&pairs.values);
+            }
+        }
+        let row = |(size, (nodes, values)): (u32, (BTreeSet<&String>, Vec<f64>))| Row {
+            label: format!("rings of {size}"),
+            nodes: nodes.into_iter().cloned().collect(),
+            device: None,
+            group: Some(format!("rings of {size}")),
+            class: None,
+            value: values.iter().sum::<f64>() / values.len() as f64,
+            first: None,
+            sum: None,
+            status: Status::Pass,
+        };
+        (!sizes.is_empty()).then(|| Figures {
+            suite: SUITE,
+            test: matrix.test,
+            metric: matrix.metric,
+            unit: matrix.unit,
+            better: matrix.better,
+            size_bytes: matrix.size_bytes,
+            variant: String::new(),
+            rail: matrix.rail.clone(),
+            method: "The mean of the links of all rings of one size".into(),
+            rows: sizes.into_iter().map(row).collect(),
+            limits: Vec::new(),
+        })
+    }
+
+    fn of_trials(&self, test: Test) -> Outcome {
+        let standings = Standings::new(test, self.settings, self.ranks, self.records.iter().copied());
+        let mut outcome = Outcome { had_a_yardstick: true, ..Outcome::default() };
+        let mut unjudged = BTreeSet::new();
+        for (figures, subjects) in standings.figures(self.finished) {
+            let findings = |symptom| {
+                TrialCauses { standings: &standings, figures: &figures, subjects: &subjects, symptom }
+                    .findings()
+            };
+            outcome.slow.extend(findings(Symptom::Slow));
+            outcome.broken.extend(findings(Symptom::WrongData));
+            let doubtful = || figures.rows.iter().filter(|row| row.status == Status::Warn);
+            let (nodes, what) =
+                (doubtful().flat_map(|row| &row.nodes).collect(), counted(doubtful().count(), "value"));
+            outcome.warnings.extend(inconclusive(
+                test,
+                nodes,
+                what,
+                "peers",
+                trial_causes::evidence(&figures, doubtful()),
+            ));
+            let has_no_bound =
+                |row: &&Row| row.class.is_some_and(|class| figures.limits[class].bound.is_none());
+            let is_whole = |row: &&Row| test != Test::Memory || row.device.is_none();
+            unjudged.extend(
+                figures.rows.iter().filter(has_no_bound).filter(is_whole).flat_map(|row| row.nodes.clone()),
+            );
+            outcome.figures.push(figures);
+        }
+        Outcome { unjudged: Some((test, unjudged)), ..outcome }
+    }
+
+    fn of_soak(&self) -> Outcome {
+        let soak::Soak { figures, slow, wrong_data, warnings } =
+            soak::judge(self.settings, self.ranks, &self.records);
+        Outcome { figures, slow, broken: wrong_data, warnings, had_a_yardstick: true, ..Outcome::default() }
+    }
 }
 
 /// The nodes whose ranks did not all leave a whole file, and why.
@@ -96,63 +213,22 @@ fn incomplete_nodes<'a>(
     reasons
 }
 
-fn coverage(step: &Step, matrix: &Matrix, incomplete: &BTreeMap<&str, String>) -> Vec<Check> {
-    let mut tallies = vec![(0, 0); matrix.endpoints.len()];
-    // What is owed by a node that was dropped does not count against its partners.
-    let is_dropped =
-        Vec::from_iter(matrix.endpoints.iter().map(|endpoint| step.launch.left_out.contains(&endpoint.node)));
-    for cell in matrix.cells.iter().filter(|cell| !is_dropped[cell.from as usize]) {
-        let (planned, unknown) = &mut tallies[cell.to as usize];
-        *planned += 1;
-        *unknown += usize::from(cell.status == Status::Unknown);
-    }
-    let mut by_node: BTreeMap<&str, (usize, usize)> =
-        step.launch.nodes.iter().map(|node| (node.as_str(), (0, 0))).collect();
-    for (endpoint, (planned, unknown)) in matrix.endpoints.iter().zip(tallies) {
-        let tally = by_node.entry(&endpoint.node).or_default();
-        *tally = (tally.0 + planned, tally.1 + unknown);
-    }
-    let check = |(node, (planned, unknown)): (&str, (usize, usize))| {
-        let (status, detail, advice) = match incomplete.get(node) {
-            Some(reason) => (Status::Unknown, reason.clone(), RERUN),
-            None if planned == 0 => (
-                Status::Unknown,
-                "one rank has nobody to talk to".into(),
-                "Start two or more, with `cvs run fabric`, srun or mpirun.",
-            ),
-            None if unknown > 0 => {
-                (Status::Unknown, format!("{unknown} of its {planned} measurements are missing"), RERUN)
-            }
-            None => (Status::Pass, format!("measured from {}", counted(planned, "peer")), ""),
-        };
-        Check {
-            sums_up_pairs: true,
-            ..Check::new(SUITE, matrix.test, node, status, detail).with_advice(advice)
-        }
-    };
-    by_node.into_iter().map(check).collect()
-}
-
-fn inconclusive(matrix: &Matrix) -> Option<Finding> {
-    let cells = Vec::from_iter(matrix.cells.iter().filter(|cell| cell.status == Status::Warn));
-    let nodes = BTreeSet::from_iter(
-        cells
-            .iter()
-            .flat_map(|cell| [cell.from, cell.to])
-            .map(|end| matrix.endpoints[end as usize].node.clone()),
-    );
-    (!cells.is_empty()).then(|| Finding {
+fn inconclusive(
+    test: Test,
+    nodes: BTreeSet<&String>,
+    what: String,
+    peers: &str,
+    evidence: Vec<String>,
+) -> Option<Finding> {
+    (!nodes.is_empty()).then(|| Finding {
         code: format!("{SUITE}.inconclusive"),
-        evidence: super::causes::evidence(matrix, &cells),
+        evidence,
         kind: if nodes.len() == 1 { Kind::Node } else { Kind::Ambiguous },
-        nodes: nodes.into_iter().collect(),
+        nodes: nodes.into_iter().cloned().collect(),
         device: None,
-        summary: format!(
-            "{} stayed slow, but the ranks waited for a CPU or good pairs did no better when measured again",
-            counted(cells.len(), "direction")
-        ),
+        summary: format!("{what} stayed slow, but the ranks waited for a CPU or good {peers} did no better when measured again"),
         advice: "Run again on idle nodes (--exclusive) and a quiet fabric, with more or larger messages."
             .into(),
-        checks: vec![format!("{SUITE}/{}", matrix.test)],
+        checks: vec![format!("{SUITE}/{}", test.name())],
     })
 }

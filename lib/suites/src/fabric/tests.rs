@@ -1,18 +1,20 @@
-use cvs_judge::assessment::Verdict;
+use cvs_judge::assessment::{Assessment, Verdict};
+use cvs_judge::finding::Kind;
 use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
 use cvs_model::record::{Pairs, Record, WrongData};
-use cvs_model::rundir::RankFile;
+use cvs_model::rundir::{RankFile, Step};
 
 use super::*;
+use crate::Overrides;
 
 /// A finished step of one test, in which `values(from, to)` gives the sweep's value and then each retest's.
 fn step_with(
     test: Test,
-    limits: config::Limits,
+    limits: Limits,
     endpoints: Vec<Endpoint>,
     values: impl Fn(u32, u32) -> Vec<f64>,
 ) -> Step {
-    let settings = Config { tests: Some(vec![test]), limits, ..Config::default() }.resolve(Config::default());
+    let settings = Settings { tests: vec![test], limits, ..Settings::default() };
     let count = endpoints.len() as u32;
     let file = |(to, endpoint): (u32, &Endpoint)| {
         let attempts = (0..count)
@@ -22,10 +24,10 @@ fn step_with(
             Record::Pairs(Pairs {
                 test: test.name().into(),
                 attempt,
-                control: false,
                 peers: vec![from],
                 values: vec![value],
                 cpu_wait: vec![0.0],
+                ..Pairs::default()
             })
         };
         RankFile {
@@ -117,7 +119,7 @@ fn a_slow_path_excludes_nobody() {
 
 #[test]
 fn btol_judges_against_the_best() {
-    let limits = config::Limits { btol: Some(0.97), ..Default::default() };
+    let limits = Limits { btol: Some(0.97), ..Default::default() };
     assert_eq!(judged(&[&bandwidth(4, n1_reads(&[95.0; 3]))]).exclude(), "");
     assert_eq!(
         judged(&[&step_with(Test::Bandwidth, limits, nodes(4), n1_reads(&[95.0; 3]))]).exclude(),
@@ -131,9 +133,9 @@ fn a_hiccup_of_the_best_pair_does_not_lower_the_bar_of_a_tolerance() {
         let values = move |from, to| if from == 1 || to == 1 { vec![bad; 5] } else { vec![hiccup, good] };
         judged(&[&step_with(test, limits, nodes(3), values)]).exclude()
     };
-    let ltol = config::Limits { ltol: Some(2.1), ..Default::default() };
+    let ltol = Limits { ltol: Some(2.1), ..Default::default() };
     assert_eq!(values(Test::Latency, 4000.0, 1.0, 1000.0, ltol), "n1");
-    let btol = config::Limits { btol: Some(0.93), ..Default::default() };
+    let btol = Limits { btol: Some(0.93), ..Default::default() };
     assert_eq!(values(Test::Bandwidth, 20.0, 100.0, 50.0, btol), "n1");
 }
 
@@ -231,6 +233,8 @@ fn a_slow_node_is_inconclusive_only_if_good_pairs_repeatedly_do_no_better() {
     let with_controls = |values: [f64; 4]| {
         let mut step = bandwidth(4, n1_reads(&[80.0; 3]));
         let pairs = Pairs {
+            gpus: Vec::new(),
+            ring: None,
             test: "bw".into(),
             attempt: 0,
             control: true,
@@ -275,7 +279,12 @@ fn a_part_that_passes_a_later_step_is_intermittent() {
 fn no_later_step_clears_wrong_data() {
     let (mut corrupt, healthy) = (bandwidth(4, |_, _| vec![100.0]), bandwidth(4, |_, _| vec![100.0]));
     for file in corrupt.files.iter_mut().filter(|file| file.rank != 2) {
-        file.records.push(Record::WrongData(WrongData { test: "bw".into(), peer: 2, messages: 1 }));
+        file.records.push(Record::WrongData(WrongData {
+            test: "bw".into(),
+            peer: 2,
+            gpus: None,
+            messages: 1,
+        }));
     }
     let assessment = judged(&[&corrupt, &healthy]);
     assert_eq!(
@@ -289,6 +298,8 @@ fn no_later_step_clears_wrong_data() {
 fn an_inconclusive_retest_clears_nothing() {
     let (slow, mut again) = (bandwidth(4, n1_reads(&[80.0; 3])), bandwidth(4, n1_reads(&[80.0; 3])));
     let controls = Pairs {
+        gpus: Vec::new(),
+        ring: None,
         test: "bw".into(),
         attempt: 0,
         control: true,

@@ -243,6 +243,7 @@ impl Config {
             flat_sweep: flat_sweep(&mut keys)?,
             limits: limits(&mut keys, file)?,
             watch: Watch {
+                congestion: false,
                 kernel_log: keys.switch("dmesg_during_test")?,
                 ecc: keys.switch("report_ecc_delta")?,
                 ecc_blocks: keys.names("report_ecc_blocks", value::one_of(&ECC_BLOCKS))?.unwrap_or_default(),

@@ -31,13 +31,16 @@ fn select(gpu: c_int) -> c_int {
 }
 
 macro_rules! export {
-    ($($($name:ident)|+ $parameters:tt => $body:expr;)*) => {$($(
+    (@each [$($name:ident)+] $parameters:tt $body:expr) => {$(
         #[unsafe(no_mangle)]
         #[allow(unused_unsafe)]
         pub unsafe extern "C" fn $name $parameters -> c_int {
             unsafe { $body }
         }
-    )+)*};
+    )+};
+    ($($($name:ident)|+ ($($parameters:tt)*) => $body:expr;)*) => {
+        $(export!(@each [$($name)+] ($($parameters)*) $body);)*
+    };
 }
 
 export! {

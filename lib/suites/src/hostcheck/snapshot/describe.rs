@@ -14,24 +14,31 @@ use crate::hostcheck::{Config, models};
 pub fn describe(now: &Now, host_name: String, firewall: String) -> Description {
     let (host, config) = (now.host, Config::default());
     let node = Node::new(host, &config);
-    let back_end = Vec::from_iter(host.nics.iter().flatten().filter(|nic| node.role(nic) == Role::BackEnd));
-    let active_ports = |nic: &&Nic| {
-        let active = node::ports(nic).iter().filter(|port| port.is_active());
-        Vec::from_iter(active.map(|port| format!("{}:{}", nic.name, port.number)))
-    };
     let partitions =
         host.kfd.iter().flat_map(|kfd| kfd.gpus.values()).map(|gpu| gpu.partitions).sum::<usize>();
     Description {
         host_name,
         switches: Vec::new(),
         gpus: partitions.max(host.gpus.iter().flatten().count()) as u32,
-        back_end_ports: back_end.iter().flat_map(active_ports).collect(),
+        back_end_ports: back_end_ports(host).into_iter().filter(|port| port.1).map(|port| port.0).collect(),
         nic_model: host.nics.iter().flatten().filter(|nic| node.role(nic) != Role::Other).find_map(model),
         host: host_lines(host),
         network: network_lines(host),
         firewall,
         earlier_events: now.events(now.log.iter().flat_map(|log| log.lines())),
     }
+}
+
+/// The ports of the NICs that serve the GPUs, and whether each is active.
+pub fn back_end_ports(host: &Host) -> Vec<(String, bool)> {
+    let config = Config::default();
+    let node = Node::new(host, &config);
+    let ports = |nic: &Nic| {
+        Vec::from_iter(
+            node::ports(nic).iter().map(|port| (format!("{}:{}", nic.name, port.number), port.is_active())),
+        )
+    };
+    host.nics.iter().flatten().filter(|nic| node.role(nic) == Role::BackEnd).flat_map(ports).collect()
 }
 
 fn model(nic: &Nic) -> Option<String> {

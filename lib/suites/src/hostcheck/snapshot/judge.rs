@@ -55,6 +55,9 @@ pub struct Watch {
     pub ecc_blocks: Vec<String>,
     /// It also has the counters of congestion reported.
     pub nic_counters: bool,
+    /// Those are reported, whether or not the node has an RDMA NIC.
+    #[serde(skip)]
+    pub congestion: bool,
 }
 
 impl Watch {
@@ -72,7 +75,8 @@ impl Watch {
             Source::HostEcc | Source::Pcie => true,
             Source::Rdma | Source::Ethtool => {
                 let is_congested = has(&CONGESTION_MARKS.0) && rise > CONGESTION_MARKS.1;
-                has(&LINK_FAULTS) || (self.nic_counters && (has(&TROUBLES) || is_congested))
+                has(&LINK_FAULTS)
+                    || ((self.nic_counters || self.congestion) && (has(&TROUBLES) || is_congested))
             }
         };
         warns.then_some(Status::Warn)

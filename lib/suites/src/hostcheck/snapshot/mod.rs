@@ -12,7 +12,7 @@ use cvs_model::host::{ErrorCounts, Host, KernelEvent};
 use cvs_model::reading::{Gap, GapKind, Reading};
 use cvs_model::snapshot::{Changes, Counters, DeviceChanges, LogChanges, Owner, Snapshot, Source};
 
-pub use describe::{collected, describe};
+pub use describe::{back_end_ports, collected, describe};
 pub use ecc_table::{ECC_BLOCKS, ecc_table};
 pub use judge::{Watch, Watched, assess, assess_steps};
 

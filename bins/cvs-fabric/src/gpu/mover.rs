@@ -1,0 +1,198 @@
+//! Messages from one GPU to another: copied through the hosts, given to MPI where they are, or sent by RCCL or NCCL.
+
+use std::time::{Duration, Instant};
+
+use cvs_gpu::{Clique, CliqueId, DeviceBuffer, Gpu, PinnedBuffer};
+use cvs_suites::fabric::{Carrier, Test};
+
+use super::{Gpus, direct};
+use crate::exchange::Mover;
+use crate::link::Link;
+use crate::payload::{self, Payloads, WIPED};
+use crate::setup::Setup;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    ThroughHost,
+    Direct,
+    Nccl,
+}
+
+struct Buffers {
+    outgoing: DeviceBuffer,
+    incoming: Vec<DeviceBuffer>,
+    /// On the way through the host, a slot for each message in flight: those that leave, and those that come.
+    staging: [PinnedBuffer; 2],
+}
+
+pub struct GpuMover {
+    gpus: Gpus,
+    route: Route,
+    /// By GPU.
+    buffers: Vec<Option<Buffers>>,
+    current: usize,
+    /// Of the two GPUs alone, so that a rank's memory does not grow with the peers that it has had.
+    clique: Option<Clique>,
+    /// What arrived is copied here to be checked.
+    payloads: Payloads,
+}
+
+impl GpuMover {
+    pub fn new(gpus: Gpus, test: Test, setup: &Setup, rank: u32, payloads: Payloads) -> GpuMover {
+        let route = match test.carrier() {
+            Carrier::Nccl => Route::Nccl,
+            _ if setup.settings.gpudirect => Route::Direct,
+            _ => Route::ThroughHost,
+        };
+        let (size, slots) = (payloads.size(), payloads.slots());
+        let allocate = |index: usize, gpu: Gpu| {
+            let filled = |with: &[u8]| {
+                gpu.allocate(size).and_then(|mut buffer| buffer.upload(with, 1).map(|()| buffer))
+            };
+            let (wiped, staged) =
+                (vec![WIPED; size], if route == Route::ThroughHost { size * slots } else { 0 });
+            Ok(Buffers {
+                outgoing: filled(&payload::message(setup.plan.seed, (rank, index as u32), size))?,
+                incoming: (0..slots).map(|_| filled(&wiped)).collect::<Result<_, _>>()?,
+                staging: [gpu.allocate_pinned(staged)?, gpu.allocate_pinned(staged)?],
+            })
+        };
+        let of_gpu = |index| {
+            let gpu = gpus.get(index)?;
+            gpus.beside(index, || gpus.call(index, || allocate(index, gpu)))
+        };
+        GpuMover {
+            buffers: (0..gpus.count()).map(of_gpu).collect(),
+            gpus,
+            route,
+            current: 0,
+            clique: None,
+            payloads,
+        }
+    }
+
+    fn join(&self, link: &Link) -> Option<Clique> {
+        let (gpus, index) = (&self.gpus, self.current);
+        let own = gpus.get(index).zip(gpus.library());
+        let mut id: Option<CliqueId> = own.and_then(|(_, library)| {
+            if link.serves { gpus.call_with_others(index, || library.new_id()) } else { Some([0; _]) }
+        });
+        let is_peer_ready = link.swap(id.is_some());
+        let (id, (gpu, library)) = id.as_mut().filter(|_| is_peer_ready).zip(own)?;
+        if link.serves {
+            link.send(&id[..])
+        } else {
+            link.receive(&mut id[..])
+        }
+        gpus.call_with_others(index, || library.join(*id, 2, u32::from(!link.serves), &[gpu]))
+    }
+
+    /// Runs a call of the library on the clique of two, in which the peer has the rank that is passed on.
+    fn with_clique(
+        &mut self,
+        link: &Link,
+        started: Instant,
+        call: impl FnOnce(&mut Clique, &mut Buffers, (usize, u32)) -> cvs_gpu::Result<()>,
+    ) -> Duration {
+        if let (Some(clique), Some(buffers)) = (&mut self.clique, &mut self.buffers[self.current]) {
+            self.gpus.call_with_others(self.current, || call(clique, buffers, (0, u32::from(link.serves))));
+        }
+        let timed = started.elapsed();
+        link.ranks.progress();
+        timed
+    }
+}
+
+const ALLOCATED: &str = "a GPU with no buffers is out, and no exchange starts";
+
+impl Mover for GpuMover {
+    fn size(&self) -> usize {
+        self.payloads.size()
+    }
+
+    fn slots(&self) -> usize {
+        self.payloads.slots()
+    }
+
+    fn turn_to(&mut self, link: &Link, gpus: (u32, u32)) {
+        (self.current, self.clique) = (gpus.0 as usize, None);
+        self.payloads.turn_to(link, gpus);
+        if let Some(gpu) = self.gpus.get(self.current) {
+            self.gpus.call(self.current, || gpu.select());
+        }
+        self.clique = (self.route == Route::Nccl).then(|| self.join(link)).flatten();
+        link.ranks.progress();
+    }
+
+    fn transfer(&mut self, link: &Link, sends: usize, receives: usize, length: usize) -> Duration {
+        if self.route == Route::Nccl {
+            return self.with_clique(link, link.start_clock(), |clique, own, peer| {
+                clique.exchange(peer, (&own.outgoing, sends), &mut own.incoming[..receives], length)
+            });
+        }
+        let (gpus, index, size) = (&self.gpus, self.current, self.size());
+        let Buffers { outgoing, incoming, staging: [leaving, coming] } =
+            self.buffers[index].as_mut().expect(ALLOCATED);
+        if self.route == Route::Direct {
+            let outgoing = direct::for_mpi(outgoing, length);
+            let mut slots =
+                Vec::from_iter(incoming[..receives].iter_mut().map(|slot| direct::for_mpi(slot, length)));
+            return link.stream(std::iter::repeat_n(&outgoing, sends), slots.iter_mut(), |_, _| {});
+        }
+        let fetched = leaving.chunks_mut(size).take(sends).map(|slot| {
+            gpus.call(index, || outgoing.download(&mut slot[..length], 1));
+            &slot[..length]
+        });
+        let slots = coming.chunks_mut(size).take(receives).map(|slot| &mut slot[..length]);
+        let timed = link.stream(fetched, slots, |slot, message| {
+            gpus.call(index, || incoming[slot].upload(message, 1));
+        });
+        [leaving, coming].into_iter().for_each(|staging| staging.fill(WIPED));
+        timed
+    }
+
+    fn ping_pong(&mut self, link: &Link, count: usize) -> Duration {
+        if self.route == Route::Nccl {
+            return self.with_clique(link, link.start_clock(), |clique, own, peer| {
+                clique.ping_pong(peer, link.serves, &own.outgoing, &mut own.incoming[..count])
+            });
+        }
+        let (gpus, index, size) = (&self.gpus, self.current, self.size());
+        let Buffers { outgoing, incoming, staging: [leaving, coming] } =
+            self.buffers[index].as_mut().expect(ALLOCATED);
+        if self.route == Route::Direct {
+            let outgoing = direct::for_mpi(outgoing, size);
+            let mut slots =
+                Vec::from_iter(incoming[..count].iter_mut().map(|slot| direct::for_mpi(slot, size)));
+            return link.ping_pong(slots.iter_mut(), || link.send(&outgoing), |slot| link.receive(slot));
+        }
+        let send = || {
+            gpus.call(index, || outgoing.download(&mut leaving[..size], 1));
+            link.send(&leaving[..size]);
+        };
+        let timed =
+            link.ping_pong(coming.chunks_mut(size).zip(&mut incoming[..count]), send, |(staged, slot)| {
+                link.receive(staged);
+                gpus.call(index, || slot.upload(staged, 1));
+            });
+        [leaving, coming].into_iter().for_each(|staging| staging.fill(WIPED));
+        timed
+    }
+
+    fn check(&mut self, count: usize, length: usize) -> usize {
+        let (gpus, index) = (&self.gpus, self.current);
+        let incoming = &mut self.buffers[index].as_mut().expect(ALLOCATED).incoming;
+        for (copy, slot) in self.payloads.buffers(count, length).1.zip(incoming.iter()) {
+            gpus.call(index, || slot.download(copy, 1));
+        }
+        let wrong = self.payloads.check(count, length);
+        for (wiped, slot) in self.payloads.buffers(count, length).1.zip(incoming) {
+            gpus.call(index, || slot.upload(wiped, 1));
+        }
+        wrong
+    }
+
+    fn is_sound(&self) -> bool {
+        self.gpus.get(self.current).is_some() && (self.route != Route::Nccl || self.clique.is_some())
+    }
+}

@@ -1,0 +1,56 @@
+//! What this rank saves, and what rank 0 has gathered of all ranks.
+
+use anyhow::{Context, Result};
+use cvs_model::record::{Record, Trouble};
+use cvs_ranks::Ranks;
+use cvs_suites::fabric::Campaign;
+
+use crate::SharedWriter;
+
+const STALLED: &str = "the watchdog has already given up";
+
+pub struct Journal<'a> {
+    writer: &'a SharedWriter,
+    /// What this rank has saved since the last gathering.
+    ungathered: Vec<Record>,
+    /// At rank 0, every rank's records.
+    pub campaign: Campaign,
+    /// At rank 0, each rank's place in the campaign.
+    pub places: Vec<u32>,
+}
+
+impl<'a> Journal<'a> {
+    pub fn new(writer: &'a SharedWriter, campaign: Campaign, places: Vec<u32>) -> Journal<'a> {
+        Journal { writer, ungathered: Vec::new(), campaign, places }
+    }
+
+    pub fn save(&mut self, record: Record) -> Result<()> {
+        self.writer.lock().expect("a panic aborts").as_mut().context(STALLED)?.append(&record)?;
+        match (self.ungathered.last_mut(), record) {
+            (Some(Record::Pairs(series)), Record::Pairs(more)) if series.ring == more.ring => {
+                series.peers.extend(more.peers);
+                series.gpus.extend(more.gpus);
+                series.values.extend(more.values);
+                series.cpu_wait.extend(more.cpu_wait);
+            }
+            (_, record) => self.ungathered.push(record),
+        }
+        Ok(())
+    }
+
+    pub fn save_troubles(&mut self, troubles: Vec<Trouble>) -> Result<()> {
+        troubles.into_iter().try_for_each(|trouble| self.save(Record::Trouble(trouble)))
+    }
+
+    /// Called by all, at the end of each pass.
+    pub fn gather(&mut self, ranks: &Ranks) -> Result<()> {
+        let all = ranks.gather(&std::mem::take(&mut self.ungathered))?;
+        (0..).zip(all).for_each(|(rank, records)| self.campaign.add(&self.places, rank, &records));
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Campaign> {
+        self.writer.lock().expect("a panic aborts").take().context(STALLED)?.finish()?;
+        Ok(self.campaign)
+    }
+}

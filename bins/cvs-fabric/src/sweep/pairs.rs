@@ -1,0 +1,186 @@
+//! The tests that give a value for each direction between two ranks, or between their GPUs.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use cvs_judge::schedule::{self, Meeting};
+use cvs_model::record::{self, Pairs, Record, WrongData};
+use cvs_suites::fabric::{self, Appointment, Pass, Shape, Test};
+use serde::{Deserialize, Serialize};
+
+use super::{Sweep, hands};
+use crate::exchange::{Exchange, Measurement, Mover, Ways};
+use crate::gpu::GpuMover;
+use crate::link::Link;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Visit {
+    pub appointment: Appointment,
+    /// It is the first of either end.
+    pub is_first_use: bool,
+}
+
+/// A rank's neighbours in a ring, and the ring's size.
+type RingSeat = (u32, u32, u32);
+
+pub(super) fn visits(
+    ranks: u32,
+    rounds: Vec<Vec<Appointment>>,
+    are_buffers_new: bool,
+) -> Vec<Vec<Option<Visit>>> {
+    let mut have_met = BTreeSet::new();
+    let mut for_both = |appointment: Appointment| {
+        let Meeting { low, high, .. } = appointment.meeting;
+        let visit = Visit {
+            appointment,
+            is_first_use: are_buffers_new & (have_met.insert(low) | have_met.insert(high)),
+        };
+        [(low, visit.clone()), (high, visit)]
+    };
+    hands(ranks, rounds.into_iter().map(|round| round.into_iter().flat_map(&mut for_both).collect()))
+}
+
+impl Sweep<'_> {
+    pub(super) fn run_pairs(&mut self, test: Test) -> Result<()> {
+        let (settings, payloads) = (self.settings(), self.payloads(test));
+        let mut mover: Box<dyn Mover> = match test.uses_gpus() {
+            true => Box::new(GpuMover::new(self.gpus.clone(), test, self.setup, self.ranks.rank(), payloads)),
+            false => Box::new(payloads),
+        };
+        let (counted_before, mut bytes) = (self.rail.as_ref().and_then(|rail| rail.received_bytes()), 0);
+        for pass in settings.passes(test) {
+            if pass == Pass::Sweep && test.shape() == Shape::Rings {
+                self.run_rings(test, &mut *mover)?;
+                continue;
+            }
+            self.play(test, pass, self.own_visits(test, pass)?, |sweep, visit| {
+                let Some(visit) = visit else { return Ok(()) };
+                for (peer, gpus, measurement) in sweep.meet(test, &visit, &mut *mover) {
+                    let (load, endpoints) = (settings.load(test), &sweep.setup.plan.endpoints);
+                    let is_remote =
+                        endpoints[peer as usize].node != endpoints[sweep.ranks.rank() as usize].node;
+                    bytes += if is_remote { load.bytes * u64::from(load.times) } else { 0 };
+                    sweep.save_wrong_data(test, peer, gpus, &measurement)?;
+                    sweep.journal.save(Record::Pairs(pairs(test, pass, peer, gpus, &measurement)))?;
+                }
+                sweep.journal.save_troubles(sweep.gpus.take_troubles())
+            })?;
+        }
+        let rail = self.rail.as_ref().filter(|_| test.runs_on_a_rail());
+        let doubt = rail.zip(counted_before).and_then(|(rail, before)| rail.doubt(before, bytes));
+        doubt.map_or(Ok(()), |doubt| self.save_trouble(test, doubt))
+    }
+
+    fn own_visits(&self, test: Test, pass: Pass) -> Result<Vec<Option<Visit>>> {
+        let (settings, rank, size) = (self.settings(), self.ranks.rank(), self.ranks.size());
+        if pass == Pass::Sweep && settings.is_all_pairs(test) && settings.continues.is_none() {
+            // With an odd count, one rank has its first meeting in the second round.
+            let own = |round| {
+                let meeting = schedule::sweep_meeting(size, round, rank)?;
+                Some(Visit { appointment: meeting.into(), is_first_use: round <= size % 2 })
+            };
+            return Ok((0..schedule::round_count(size)).map(own).collect());
+        }
+        let journal = &self.journal;
+        self.ranks
+            .deal(|| visits(size, journal.campaign.rounds(test, pass, &journal.places), pass == Pass::Sweep))
+    }
+
+    /// What this rank measured from its peer, with the peer's GPU and its own.
+    pub(super) fn meet(
+        &self,
+        test: Test,
+        visit: &Visit,
+        mover: &mut dyn Mover,
+    ) -> Vec<(u32, Option<(u32, u32)>, Measurement)> {
+        let (settings, Appointment { meeting, gpus }) = (self.settings(), &visit.appointment);
+        let Some(peer) = meeting.partner_of(self.ranks.rank()) else { return Vec::new() };
+        let (link, times) = (Link::with(self.ranks, peer), settings.load(test).times);
+        let [low, high] =
+            [meeting.low, meeting.high].map(|rank| self.setup.plan.endpoints[rank as usize].gpus.len());
+        let gpus = if gpus.is_empty() {
+            settings.gpu_pairs(test, low, high)
+        } else {
+            gpus.iter().copied().collect()
+        };
+        let measure = |(of_low, of_high)| {
+            let (own, theirs) = if peer == meeting.high { (of_low, of_high) } else { (of_high, of_low) };
+            mover.turn_to(&link, (own, theirs));
+            // A GPU's buffers and connections may be new in any meeting.
+            let is_first_use = visit.is_first_use || test.uses_gpus();
+            let mut bandwidth = |ways| Exchange::new(&link, mover, None).bandwidth(ways, times, is_first_use);
+            let measurement = match test.is_latency() {
+                true => Exchange::new(&link, mover, None).latency(times),
+                false if settings.is_simultaneous(test) => bandwidth(Ways::BOTH),
+                false => {
+                    let turns = meeting
+                        .directions()
+                        .map(|(from, to)| bandwidth(Ways { sends: to == peer, receives: from == peer }));
+                    turns.fold(None, Option::or)
+                }
+            };
+            Some((peer, test.uses_gpus().then_some((theirs, own)), measurement?))
+        };
+        gpus.into_iter().filter_map(measure).collect()
+    }
+
+    fn run_rings(&mut self, test: Test, mover: &mut dyn Mover) -> Result<()> {
+        let (size, journal) = (self.ranks.size(), &self.journal);
+        let seats: Vec<Option<RingSeat>> = self.ranks.deal(|| {
+            let is_done = journal.places.iter().all(|&place| journal.campaign.has_swept(test, place));
+            let rounds = if is_done { Vec::new() } else { fabric::rings(test, size, self.setup.plan.seed) };
+            let seats = |ring: Vec<u32>| {
+                let at = |place: usize| ring[place % ring.len()];
+                Vec::from_iter(
+                    (0..ring.len())
+                        .map(|place| (at(place + 1), (at(place), at(place + 2), ring.len() as u32))),
+                )
+            };
+            hands(size, rounds.into_iter().map(|rings| rings.into_iter().flat_map(seats).collect()))
+        })?;
+        let (rounds, mut results) = (seats.len(), Vec::new());
+        self.play(test, Pass::Sweep, seats, |sweep, seat| {
+            let all = sweep.ranks.group(seat.map(|_| (0, 0)));
+            let Some((from, to, ring)) = seat else { return Ok(()) };
+            let link = Link::in_a_ring(sweep.ranks, from, to);
+            mover.turn_to(&link, (0, 0));
+            let exchange = Exchange::new(&link, mover, all.as_ref());
+            if let Some(measurement) =
+                exchange.bandwidth(Ways::BOTH, sweep.settings().beffi, results.is_empty())
+            {
+                sweep.save_wrong_data(test, from, None, &measurement)?;
+                results.push(Record::Pairs(Pairs {
+                    ring: Some(ring),
+                    ..pairs(test, Pass::Sweep, from, None, &measurement)
+                }));
+            }
+            // Saved together, so that a launch which goes on from this one can tell that all were run.
+            let is_last = results.len() == rounds;
+            results.extract_if(.., |_| is_last).try_for_each(|record| sweep.journal.save(record))
+        })
+    }
+
+    fn save_wrong_data(
+        &mut self,
+        test: Test,
+        peer: u32,
+        gpus: Option<(u32, u32)>,
+        measurement: &Measurement,
+    ) -> Result<()> {
+        let wrong = WrongData { test: test.name().into(), peer, gpus, messages: measurement.wrong };
+        if wrong.messages > 0 { self.journal.save(Record::WrongData(wrong)) } else { Ok(()) }
+    }
+}
+
+fn pairs(test: Test, pass: Pass, peer: u32, gpus: Option<(u32, u32)>, measurement: &Measurement) -> Pairs {
+    Pairs {
+        test: test.name().into(),
+        attempt: pass.attempt(),
+        control: pass == Pass::Control,
+        peers: vec![peer],
+        gpus: gpus.into_iter().collect(),
+        ring: None,
+        values: vec![record::rounded(measurement.value)],
+        cpu_wait: vec![measurement.cpu_wait],
+    }
+}

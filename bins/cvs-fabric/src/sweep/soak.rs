@@ -1,0 +1,107 @@
+//! Traffic for a set time, between two readings of each node's error counters.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cvs_model::record::{self, Figure, Record};
+use cvs_model::snapshot::{Observation, Seen};
+use cvs_node::interfaces;
+use cvs_node::snapshot::Sample;
+use cvs_suites::fabric::{Test, soak};
+use cvs_suites::hostcheck::snapshot::Now;
+
+use super::Sweep;
+use super::pairs::{Visit, visits};
+use crate::payload::Payloads;
+
+const LONGEST_READING: Duration = Duration::from_secs(30);
+
+fn now(sample: &Sample) -> Now<'_> {
+    Now { host: &sample.host, nic_counters: &sample.nic_counters, log: &sample.log, ignored: &[] }
+}
+
+impl Sweep<'_> {
+    pub(super) fn run_soak(&mut self) -> Result<()> {
+        let (size, journal) = (self.ranks.size(), &self.journal);
+        let lap: Vec<Option<Visit>> = self.ranks.deal(|| {
+            let lap = journal.campaign.lap(&journal.places);
+            let mut meetings = lap.iter().flatten().map(|appointment| appointment.meeting);
+            let has_soaked =
+                |rank: u32| journal.campaign.has_swept(Test::Soak, journal.places[rank as usize]);
+            let is_done = meetings.all(|meeting| has_soaked(meeting.low) && has_soaked(meeting.high));
+            visits(size, if is_done { Vec::new() } else { lap }, true)
+        })?;
+        if lap.is_empty() {
+            return Ok(());
+        }
+        let (endpoints, rank) = (&self.setup.plan.endpoints, self.ranks.rank() as usize);
+        let node = &endpoints[rank].node;
+        let reads_counters = endpoints.iter().position(|endpoint| endpoint.node == *node) == Some(rank);
+        let before = reads_counters.then(|| now(&self.read_counters()).snapshot());
+        let stages = self.run_stages(&lap)?;
+        if let Some(before) = before {
+            let seen = Seen::Changes(now(&self.read_counters()).changes_since(&before, false));
+            let observation = Observation { node: node.clone(), during: "the soak".into(), seen };
+            self.journal.save(Record::Snapshot(Box::new(observation)))?;
+        }
+        if stages.is_empty() {
+            return Ok(());
+        }
+        self.save_figure(Figure { variant: soak::WHOLE.into(), value: mean(&stages), ..Figure::default() })
+    }
+
+    fn read_counters(&self) -> Sample {
+        let mut sample = crate::read_node(LONGEST_READING.min(self.setup.timeout / 2), true);
+        sample.nic_counters.extend(interfaces::error_counters());
+        sample
+    }
+
+    /// A stage is as many whole laps as fill its share of the time. There are at least two.
+    fn run_stages(&mut self, lap: &[Option<Visit>]) -> Result<Vec<f64>> {
+        let (mut payloads, seconds) = (self.payloads(Test::Soak), self.settings().soak_seconds);
+        let (started, mut shares_done) = (Instant::now(), 0);
+        let (mut laps, mut stages) = (Vec::new(), Vec::new());
+        let mut stage = 0;
+        while shares_done < soak::MOST_STAGES || stage < 2 {
+            laps.extend(self.run_lap(lap, &mut payloads)?);
+            let elapsed = self.ranks.decide(|| started.elapsed().as_secs_f64())?;
+            self.progress.show((elapsed as u64).min(seconds), seconds, "seconds of soak");
+            let shares = (elapsed / seconds as f64 * f64::from(soak::MOST_STAGES)) as u32;
+            if shares > shares_done {
+                if !laps.is_empty() {
+                    stages.push(mean(&std::mem::take(&mut laps)));
+                    let (variant, value) = (soak::stage_name(stage), stages[stages.len() - 1]);
+                    self.save_figure(Figure { variant, value, ..Figure::default() })?;
+                }
+                (shares_done, stage) = (shares, stage + 1);
+            }
+        }
+        Ok(stages)
+    }
+
+    /// What this rank received from its best partner, so that a partner which slows down does not count against it.
+    fn run_lap(&mut self, lap: &[Option<Visit>], payloads: &mut Payloads) -> Result<Option<f64>> {
+        let mut best = None;
+        for visit in lap {
+            self.ranks.barrier();
+            for (peer, _, measurement) in
+                visit.iter().flat_map(|visit| self.meet(Test::Soak, visit, payloads)).collect::<Vec<_>>()
+            {
+                best = Some(measurement.value.max(best.unwrap_or(0.0)));
+                if measurement.wrong > 0 {
+                    self.save_figure(Figure { peer: Some(peer), ..measurement.into() })?;
+                }
+            }
+        }
+        Ok(best)
+    }
+
+    fn save_figure(&mut self, figure: Figure) -> Result<()> {
+        let (test, value) = (Test::Soak.name().into(), record::rounded(figure.value));
+        self.journal.save(Record::Figure(Figure { test, value, size_bytes: self.settings().bsize, ..figure }))
+    }
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}

@@ -1,0 +1,95 @@
+//! The launches of the fabric test where the nodes have several NICs: one on each rail, then one for the other tests.
+
+use anyhow::{Context, Result};
+use cvs_launch::task;
+use cvs_model::plan::{Absence, AbsenceKind};
+use cvs_model::terminal::remark;
+use cvs_node::child;
+use cvs_suites::fabric::offer::{self, Offer};
+use cvs_suites::fabric::{SUITE, Test};
+
+use crate::job::Job;
+use crate::suites::Start;
+
+#[derive(Default)]
+pub struct Rails {
+    /// By rail, and `None` for the tests that use no one rail. Empty where there is only one launch.
+    pub parts: Vec<Option<String>>,
+    offers: Vec<Offer>,
+}
+
+pub fn is_word(rails: &[String], word: &str) -> bool {
+    matches!(rails, [only] if only.eq_ignore_ascii_case(word))
+}
+
+impl Rails {
+    pub fn find(job: &Job, nodes: &[String], binary: &str) -> Result<Rails> {
+        let asked = &job.flags.rails;
+        // Whoever chose UCX's devices meant those to be tested.
+        let is_off =
+            is_word(asked, "none") || (asked.is_empty() && task::variable("UCX_NET_DEVICES").is_some());
+        let Some(allocation) =
+            job.allocation.filter(|_| job.suite.start == Start::AsMpiRanks && nodes.len() > 1 && !is_off)
+        else {
+            return Ok(Rails::default());
+        };
+        let (timeout, mut offers) = (job.flags.timeout(), Vec::new());
+        let program = [binary.into(), "--offer".into(), format!("--timeout={}", timeout.as_secs())];
+        // A node that gives no answer stays in every launch, where its trouble will show.
+        let _ = job.supervisor.follow(
+            &allocation.srun(nodes, nodes.len(), "none").with(program),
+            timeout,
+            None,
+            |line| {
+                let offer = line
+                    .split_once(offer::MARK)
+                    .and_then(|(_, offer)| serde_json::from_str::<Offer>(offer).ok());
+                offer.map(|offer| offers.push(offer)).is_some()
+            },
+        );
+        let mut rails = match asked.is_empty() || is_word(asked, "all") {
+            true => offer::rails(&offers),
+            false => asked.iter().map(|name| offer::rail_name(name.trim()).into()).collect(),
+        };
+        let mut seen = std::collections::BTreeSet::new();
+        rails.retain(|rail| seen.insert(rail.clone()));
+        if rails.len() < if asked.is_empty() { 2 } else { 1 } {
+            if !asked.is_empty() {
+                remark("cvs: the nodes share no back-end NIC, so MPI chooses the network");
+            }
+            return Ok(Rails::default());
+        }
+        let selected =
+            child::output(&job.program(&task::fresh_step_id(SUITE))?.with(["--selected"]), timeout)?;
+        let tests: Vec<Test> =
+            serde_json::from_str(&selected.stdout).context("cvs-fabric did not name its tests")?;
+        if !tests.iter().any(|test| test.runs_on_a_rail()) {
+            return Ok(Rails::default());
+        }
+        let others = tests.iter().any(|test| !test.runs_on_a_rail()).then_some(None);
+        Ok(Rails { parts: rails.into_iter().map(Some).chain(others).collect(), offers })
+    }
+
+    /// Those of `nodes` that cannot be on the rail.
+    pub fn absences(&self, rail: &str, nodes: &[String]) -> Vec<Absence> {
+        let (mut lacking, mut absences) = (Vec::new(), Vec::new());
+        for Offer { node, nics } in self.offers.iter().filter(|offer| nodes.contains(&offer.node)) {
+            match nics.iter().find(|nic| nic.name == rail) {
+                None => lacking.push(node.clone()),
+                Some(nic) if nic.has_link => {}
+                Some(_) => absences.push(Absence {
+                    nodes: vec![node.clone()],
+                    kind: AbsenceKind::CutOff,
+                    reason: format!("{rail} has no link"),
+                }),
+            }
+        }
+        let reason = format!("it has no RDMA port or addressed interface {rail}");
+        absences.extend((!lacking.is_empty()).then_some(Absence {
+            nodes: lacking,
+            kind: AbsenceKind::NoRail,
+            reason,
+        }));
+        absences
+    }
+}

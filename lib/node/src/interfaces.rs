@@ -1,0 +1,80 @@
+//! Network interfaces, as this process's namespace shows them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::Ipv4Addr;
+
+use cvs_model::snapshot::{Counters, Owner, Source};
+use nix::net::if_::InterfaceFlags;
+
+/// Columns of `/proc/net/dev`. Received packets are dropped on any healthy network, for their protocol.
+const ERRORS: [(usize, &str); 5] = [
+    (2, "rx_errors"),
+    (5, "rx_frame_errors"),
+    (10, "tx_errors"),
+    (11, "tx_dropped"),
+    (14, "tx_carrier_errors"),
+];
+
+pub struct Interface {
+    pub name: String,
+    pub address: Ipv4Addr,
+    pub subnet: Ipv4Addr,
+    pub has_link: bool,
+}
+
+/// Those with an IPv4 address, but for the loopback.
+pub fn with_addresses() -> Vec<Interface> {
+    let all = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    let interface = |entry: nix::ifaddrs::InterfaceAddress| {
+        let [address, mask] =
+            [entry.address, entry.netmask].map(|address| Some(address?.as_sockaddr_in()?.ip()));
+        let has_link = entry.flags.contains(InterfaceFlags::IFF_RUNNING);
+        Some(Interface { name: entry.interface_name, address: address?, subnet: address? & mask?, has_link })
+    };
+    all.filter_map(interface).filter(|interface| !interface.address.is_loopback()).collect()
+}
+
+/// The interfaces that have a default route.
+pub fn gateways() -> Vec<String> {
+    let routes = fs::read_to_string("/proc/net/route").unwrap_or_default();
+    routes
+        .lines()
+        .filter_map(|line| {
+            Some(line.split_once("\t00000000\t").filter(|(name, _)| !name.contains('\t'))?.0.into())
+        })
+        .collect()
+}
+
+fn statistics() -> BTreeMap<String, Vec<u64>> {
+    let text = fs::read_to_string("/proc/net/dev").unwrap_or_default();
+    let row = |line: &str| {
+        let (name, numbers) = line.split_once(':')?;
+        Some((
+            name.trim().into(),
+            numbers.split_whitespace().filter_map(|number| number.parse().ok()).collect(),
+        ))
+    };
+    text.lines().filter_map(row).collect()
+}
+
+pub fn received_bytes(interface: &str) -> Option<u64> {
+    statistics().get(interface)?.first().copied()
+}
+
+/// Of the interfaces that have an address.
+pub fn error_counters() -> Vec<Counters> {
+    let (mut statistics, interfaces) = (statistics(), with_addresses());
+    let counters = |Interface { name, .. }: Interface| {
+        let numbers = statistics.remove(&name)?;
+        let values =
+            ERRORS.iter().filter_map(|&(column, name)| Some((name.into(), *numbers.get(column)?))).collect();
+        Some(Counters {
+            source: Source::Ethtool,
+            device: format!("interface {name}"),
+            owner: Owner::Nic(name),
+            values: Ok(values),
+        })
+    };
+    interfaces.into_iter().filter_map(counters).collect()
+}

@@ -1,0 +1,132 @@
+//! Which ranks a pairwise test pairs, and how it says so where that is not all of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cvs_judge::pairwise::Matrix;
+use cvs_judge::schedule;
+use cvs_model::hostlist;
+use cvs_model::plan::Endpoint;
+use cvs_model::round_file::Entry;
+
+use super::{Pairing, Series, Settings, Shape, Test};
+
+/// Neighbours in this order share a leaf, if any do.
+pub(super) fn by_switch(endpoints: &[Endpoint]) -> Vec<u32> {
+    let mut order = Vec::from_iter(0..endpoints.len() as u32);
+    order.sort_by(|&a, &b| {
+        let (a, b) = (&endpoints[a as usize], &endpoints[b as usize]);
+        a.switches.cmp(&b.switches).then(hostlist::natural_order(&a.node, &b.node))
+    });
+    order
+}
+
+/// The round and the ranks of each entry whose two ends are here.
+pub(super) fn listed(entries: &[Entry], ranks: &[Endpoint]) -> Vec<(u32, (u32, u32))> {
+    let rank_of = BTreeMap::from_iter(ranks.iter().map(Endpoint::to_string).zip(0..));
+    let find =
+        |entry: &Entry| Some((entry.round, (*rank_of.get(&entry.ends[0])?, *rank_of.get(&entry.ends[1])?)));
+    entries.iter().filter_map(find).collect()
+}
+
+/// The pairs of ranks that the sweep owes. Rings owe none in particular.
+pub fn pairs(test: Test, settings: &Settings, ranks: &[Endpoint]) -> Vec<(u32, u32)> {
+    let takes_part = |rank: &u32| !test.uses_gpus() || !ranks[*rank as usize].gpus.is_empty();
+    let in_rank_order = Vec::from_iter((0..ranks.len() as u32).filter(takes_part));
+    let order = Vec::from_iter(by_switch(ranks).into_iter().filter(takes_part));
+    let mut pairs: Vec<(u32, u32)> = match (test.shape(), &settings.pairing) {
+        (Shape::Rings, _) => Vec::new(),
+        (Shape::Neighbors, _) => order.iter().copied().zip(order.iter().copied().cycle().skip(1)).collect(),
+        (_, Pairing::Listed(entries)) => listed(entries, ranks).into_iter().map(|(_, pair)| pair).collect(),
+        (_, Pairing::Halves) => {
+            // With an odd count, the middle rank is in both halves.
+            let upper = &in_rank_order[in_rank_order.len() / 2..];
+            in_rank_order.iter().copied().zip(upper.iter().copied()).collect()
+        }
+        (Shape::Laps, _) | (_, Pairing::Sparse) => schedule::quick_pairs(&order).collect(),
+        _ if settings.focus.is_empty() => {
+            let after = |index: usize| {
+                in_rank_order[index + 1..]
+                    .iter()
+                    .map(|&other| (in_rank_order[index], other))
+                    .collect::<Vec<_>>()
+            };
+            (0..in_rank_order.len()).flat_map(after).collect()
+        }
+        _ => {
+            let is_in_focus = |rank: &u32| settings.focus.contains(&ranks[*rank as usize].node);
+            let (focus, rest): (Vec<u32>, Vec<u32>) = order.iter().copied().partition(is_in_focus);
+            let with_all = focus.iter().flat_map(|&rank| order.iter().map(move |&other| (rank, other)));
+            with_all.chain(schedule::quick_pairs(&rest)).collect()
+        }
+    };
+    pairs.retain(|(a, b)| a != b);
+    pairs
+}
+
+impl Series<'_> {
+    /// New directions, by rank, between each that is slow with most of its partners and four that are not:
+    /// two near it and two far off. Its few partners may all have been bad, or beyond a bad uplink; so it
+    /// also meets the two beside it, suspect or not.
+    pub fn with_good_partners(&self) -> Vec<(u32, u32)> {
+        let sites = &self.sites;
+        let (mut sent, mut slow) = (vec![0; sites.endpoints.len()], vec![0; sites.endpoints.len()]);
+        self.directions().for_each(|(from, _)| sent[from as usize] += 1);
+        self.suspects().into_iter().flat_map(|(from, to)| [from, to]).for_each(|end| slow[end as usize] += 1);
+        let is_suspect = |rank| sites.of(rank).any(|site| slow[site as usize] >= sent[site as usize].max(1));
+        let met = BTreeSet::from_iter(self.directions().map(|(from, to)| (sites.rank(from), sites.rank(to))));
+        let takes_part = |rank: &u32| sites.of(*rank).any(|site| sent[site as usize] > 0);
+        let order = Vec::from_iter(by_switch(self.ranks).into_iter().filter(takes_part));
+        let good = Vec::from_iter(order.iter().copied().enumerate().filter(|&(_, rank)| !is_suspect(rank)));
+        let mut directions = Vec::new();
+        for (place, &suspect) in order.iter().enumerate().filter(|&(_, &rank)| is_suspect(rank)) {
+            let switches = |rank: u32| &self.ranks[rank as usize].switches;
+            let mut unmet = Vec::from_iter(good.iter().filter(|(_, rank)| !met.contains(&(suspect, *rank))));
+            unmet.sort_by_key(|(other_place, rank)| {
+                (switches(*rank) != switches(suspect), other_place.abs_diff(place))
+            });
+            let chosen = [0, 1, unmet.len() / 2, unmet.len() * 3 / 4].map(|index| Some(unmet.get(index)?.1));
+            let beside = [place.wrapping_sub(1), place + 1].map(|place| order.get(place).copied());
+            let partners = BTreeSet::from_iter(chosen.into_iter().chain(beside).flatten());
+            directions
+                .extend(partners.into_iter().flat_map(|partner| [(suspect, partner), (partner, suspect)]));
+        }
+        directions.retain(|direction| !met.contains(direction));
+        directions
+    }
+}
+
+pub(super) fn note(test: Test, settings: &Settings, matrix: &Matrix) -> Option<String> {
+    let what = match &settings.pairing {
+        _ if test.shape() != Shape::Pairs || settings.is_all_pairs(test) => return None,
+        Pairing::Sparse | Pairing::Halves => "A quick run".into(),
+        Pairing::Listed(_) => "The pair file".into(),
+        Pairing::Full => format!("The retest of {}", hostlist::fold(&settings.focus)),
+    };
+    let measured = Vec::from_iter(
+        matrix
+            .cells
+            .iter()
+            .filter(|cell| cell.value.is_some())
+            .map(|cell| [cell.from, cell.to].map(|end| &matrix.endpoints[end as usize])),
+    );
+    let nodes = |endpoints: &mut dyn Iterator<Item = &Endpoint>| {
+        BTreeSet::from_iter(endpoints.map(|endpoint| &endpoint.node)).len()
+    };
+    let leaves = |endpoints: &mut dyn Iterator<Item = &Endpoint>| {
+        BTreeSet::from_iter(endpoints.filter_map(|endpoint| endpoint.switches.last())).len()
+    };
+    let mut across = measured.iter().filter(|[from, to]| from.switches != to.switches).flatten().copied();
+    let uplinks = match leaves(&mut matrix.endpoints.iter()) {
+        0 | 1 => "no known uplink".into(),
+        all => format!("the uplinks of {} of {all} leaves", leaves(&mut across)),
+    };
+    let count = matrix.endpoints.len();
+    Some(format!(
+        "{what} measured the {} of {} of {} directions, covering {} of {} nodes and {uplinks}. A slow path elsewhere would not show.",
+        if test.uses_gpus() { test.name() } else { matrix.metric },
+        measured.len(),
+        count * count.saturating_sub(1),
+        nodes(&mut measured.iter().flatten().copied()),
+        nodes(&mut matrix.endpoints.iter()),
+    ))
+}

@@ -1,0 +1,117 @@
+//! Who takes part in each measurement of a test that is not pairwise, and in which round.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cvs_judge::schedule;
+use cvs_model::plan::Endpoint;
+use serde::{Deserialize, Serialize};
+
+use super::rounds::LEAST_RETEST_ROUNDS;
+use super::standings::Standings;
+use super::{Campaign, Pass, Settings, Shape, Test, pairing};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trial {
+    pub name: String,
+    /// Between two scopes, each of the first half meets its counterpart in the second.
+    pub ranks: Vec<u32>,
+}
+
+/// The ranks of each leaf switch, or all as one where none is known.
+pub fn scopes(ranks: &[Endpoint]) -> Vec<Trial> {
+    let order = pairing::by_switch(ranks);
+    let leaf = |rank: &u32| ranks[*rank as usize].switches.last();
+    let scopes = Vec::from_iter(order.chunk_by(|a, b| leaf(a) == leaf(b)));
+    let unnamed = if scopes.len() == 1 { "all nodes" } else { "other nodes" };
+    let scope = |ranks: &&[u32]| Trial {
+        name: leaf(&ranks[0]).map_or(unnamed, String::as_str).into(),
+        ranks: ranks.to_vec(),
+    };
+    scopes.iter().map(scope).collect()
+}
+
+/// The rounds of the sweep.
+pub fn planned(test: Test, settings: &Settings, ranks: &[Endpoint]) -> Vec<Vec<Trial>> {
+    let weight = |rank: &u32| if test.uses_gpus() { ranks[*rank as usize].gpus.len() } else { 1 };
+    let mut rounds = match test.shape() {
+        Shape::ScopePairs => between_scopes(settings, scopes(ranks)),
+        Shape::Scopes => {
+            let mut scopes = scopes(ranks);
+            scopes.iter_mut().for_each(|scope| scope.ranks.retain(|rank| weight(rank) > 0));
+            scopes.retain(|scope| scope.ranks.iter().map(weight).sum::<usize>() > 1);
+            vec![scopes]
+        }
+        _ => {
+            // Ranks of one node take turns, and one of them measures the memory for all.
+            let (mut rounds, mut turns) = (Vec::<Vec<Trial>>::new(), BTreeMap::new());
+            for (rank, endpoint) in (0..).zip(ranks).filter(|(rank, _)| weight(rank) > 0) {
+                let turn = *turns.entry(&endpoint.node).and_modify(|turn| *turn += 1).or_insert(0);
+                rounds.resize_with(rounds.len().max(turn + 1), Vec::new);
+                rounds[turn].push(Trial { name: endpoint.to_string(), ranks: vec![rank] });
+            }
+            rounds.truncate(if test.uses_gpus() { usize::MAX } else { 1 });
+            rounds
+        }
+    };
+    rounds.retain(|round| !round.is_empty());
+    rounds
+}
+
+fn between_scopes(settings: &Settings, mut scopes: Vec<Trial>) -> Vec<Vec<Trial>> {
+    if let [only] = &scopes[..] {
+        let (lower, upper) = only.ranks.split_at(only.ranks.len() / 2);
+        let half = |(name, ranks): (&str, &[u32])| Trial { name: name.into(), ranks: ranks.into() };
+        scopes = [("lower half", lower), ("upper half", upper)].map(half).into();
+    }
+    let mut passes: BTreeMap<u32, Vec<(usize, usize)>> = BTreeMap::new();
+    for entry in &settings.scope_order {
+        let find = |name: &String| scopes.iter().position(|scope| scope.name.eq_ignore_ascii_case(name));
+        passes.entry(entry.round).or_default().extend(find(&entry.ends[0]).zip(find(&entry.ends[1])));
+    }
+    let count = scopes.len() as u32;
+    for round in (0..schedule::round_count(count)).filter(|_| settings.scope_order.is_empty()) {
+        let meetings = (0..count)
+            .filter_map(|scope| schedule::sweep_meeting(count, round, scope).filter(|met| met.low == scope));
+        passes.insert(round + 1, meetings.map(|met| (met.low as usize, met.high as usize)).collect());
+    }
+    // The larger scope's nodes take turns from pass to pass.
+    let mut used = vec![0; scopes.len()];
+    let mut trial = |pass: u32, (a, b): (usize, usize)| {
+        let (pairs, mut ranks) = (scopes[a].ranks.len().min(scopes[b].ranks.len()), Vec::new());
+        for scope in [a, b] {
+            ranks.extend(scopes[scope].ranks.iter().cycle().skip(used[scope]).take(pairs));
+            used[scope] += pairs;
+        }
+        (pairs > 0)
+            .then(|| Trial { name: format!("{} and {}, pass {pass}", scopes[a].name, scopes[b].name), ranks })
+    };
+    passes
+        .into_iter()
+        .map(|(pass, pairs)| pairs.into_iter().filter_map(|pair| trial(pass, pair)).collect())
+        .collect()
+}
+
+impl Campaign {
+    /// By the ranks of the launch that has these `places`.
+    pub fn trials(&self, test: Test, pass: Pass, places: &[u32]) -> Vec<Vec<Trial>> {
+        let rounds = planned(test, &self.settings, &self.launch(places));
+        let standings = Standings::new(test, &self.settings, &self.endpoints, self.by_endpoint());
+        let wanted: BTreeSet<&str> = match pass {
+            Pass::Sweep => {
+                let mut ranks = rounds.iter().flatten().flat_map(|trial| &trial.ranks);
+                let is_done = ranks.all(|&rank| self.has_swept(test, places[rank as usize]));
+                return if is_done { Vec::new() } else { rounds };
+            }
+            Pass::Retest(attempt) if attempt <= test.retests() => standings.due_for_retest(attempt),
+            Pass::Control => standings.controls(),
+            _ => BTreeSet::new(),
+        };
+        // Alone, so that what they did to each other shows; unless that would take too long.
+        let width = wanted.len().div_ceil(LEAST_RETEST_ROUNDS).max(1);
+        let thinned = |mut round: Vec<Trial>| {
+            round.retain(|trial| wanted.contains(trial.name.as_str()));
+            Vec::from_iter(round.chunks(width).map(Vec::from))
+        };
+        rounds.into_iter().flat_map(thinned).collect()
+    }
+}
