@@ -87,14 +87,15 @@ fn a_faulty_gpu_is_named_and_no_other() {
         "run() {{ STAND_IN_GPU_FAULT=$2:node02 LD_LIBRARY_PATH=$PWD/amd $AS_USER salloc -N3 cvs run fabric --out $1 --timeout 10 -- {SMALL} {LENIENT} ${{@:3}}; }}
          run slow-copies slow:1 -d gpumb; run slow-pairs slow:1 -d gpu_gpu_bw -z -A 1M -a 2; run slow-nccl slow:1 -d nccl_bw -A 1M
          run corrupt corrupt:1 {all}; run deaf deaf:1 -d gpumb; run ecc ecc:1 {all}; run hang hang:1 -d gpumb,gpu_gpu_bw
+         run lossy lossy:1 -d nccl_bw,nccl_allreduce -q; run wedged wedged:0 -d lat,gpumb
          run full full:1 -d gpumb,gpu_gpu_bw,nccl_bw,nccl_allreduce; run absent absent:0 -d gpumb,gpu_gpu_bw,nccl_allreduce",
         all = all_tests()
     );
     lab::run(&scratch, "--nodes 3 --rate 0", &script);
     for (run, words) in [
         ("slow-copies", "slow in copies GPU to host: "),
-        ("slow-pairs", "slow with 2 of 2 GPUs: "),
-        ("slow-nccl", "slow with 2 of 2 GPUs: "),
+        ("slow-pairs", " 2 of 2 GPUs: "),
+        ("slow-nccl", " 2 of 2 GPUs: "),
         ("corrupt", "wrong data in copies"),
         ("deaf", "wrong data in copies"),
         ("ecc", "it failed: hipStreamSynchronize gave error 214"),
@@ -110,9 +111,12 @@ fn a_faulty_gpu_is_named_and_no_other() {
     }
     let checks = &scratch.report("corrupt")["findings"][0]["checks"];
     assert_eq!(checks.as_array().unwrap().len(), 12, "every test checks its data: {checks}");
-    for (run, words) in
-        [("full", "GPU 0000:a1:00.0: hipMalloc gave error 2"), ("absent", "no GPU is visible")]
-    {
+    for (run, words) in [
+        ("full", "GPU 0000:a1:00.0: hipMalloc gave error 2"),
+        ("absent", "no GPU is visible"),
+        ("lossy", "the communicator gave error 2"),
+        ("wedged", "the GPU driver gave no answer for 5 s"),
+    ] {
         let report = scratch.report(run);
         assert_eq!(report["verdict"], "incomplete", "{report}");
         assert!(
@@ -122,7 +126,10 @@ fn a_faulty_gpu_is_named_and_no_other() {
             "{report}"
         );
     }
-    assert_eq!(node_statuses(&scratch.report("absent")), ["pass", "unknown", "pass"]);
+    for run in ["absent", "wedged"] {
+        assert_eq!(node_statuses(&scratch.report(run)), ["pass", "unknown", "pass"]);
+    }
+    scratch.sh("ls lossy/steps | wc -l").says("1\n");
 }
 
 #[test]
@@ -139,8 +146,11 @@ fn with_no_gpu_or_no_library_a_test_is_unknown_with_the_reason_and_the_others_st
         .sh(&format!("{with_cuda} {}", run("--out bare -d nccl_bw,nccl_reduce")))
         .exits(3)
         .says("libnccl.so.2 was not found");
-    let unreachable = "STAND_IN_GPUS=1 STAND_IN_GPU_FAULT=unreachable:0 LD_LIBRARY_PATH=$PWD/amd";
-    scratch.sh(&format!("{unreachable} {}", run("--out alone -d nccl_bw,nccl_reduce"))).exits(3);
+    let unreachable = "STAND_IN_GPU_FAULT=unreachable:0 LD_LIBRARY_PATH=$PWD/amd";
+    scratch
+        .sh(&format!("{unreachable} {}", run("--out alone -d nccl_bw,nccl_reduce")))
+        .exits(3)
+        .says("ncclCommInitRank gave error 2");
 }
 
 #[test]

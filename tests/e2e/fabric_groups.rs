@@ -51,7 +51,8 @@ fn every_cpu_test_gives_values_and_a_picture_on_five_nodes_with_uneven_leaves() 
     let bisection = measured(&rows, "bisect_bw", "bandwidth");
     assert_eq!(
         column(&bisection, &["variant", "node"]),
-        ["bidirectional leaf1 and leaf2, pass 1 node[01-02,04-05]"]
+        ["pass 1 node[01-02,04-05]", "pass 2 node[01,03-05]"]
+            .map(|trial| format!("bidirectional leaf1 and leaf2, {trial}"))
     );
     let sum = value(measured(&rows, "bisect_bw", "bandwidth_sum")[0]);
     assert!((sum / value(bisection[0]) - 4.0).abs() < 0.01, "two pairs, both ways");

@@ -43,6 +43,7 @@ pub fn measure(test: Test, load: Load, seed: u64, group: &SimpleCommunicator, ra
                 output.fill(u32::MAX)
             }
         }
+        ranks.progress();
         group.barrier();
         let started = Instant::now();
         for (output, root) in outputs[..count].iter_mut().zip(roots.clone()) {
@@ -52,7 +53,7 @@ pub fn measure(test: Test, load: Load, seed: u64, group: &SimpleCommunicator, ra
                 Test::AllToAll => group.all_to_all_into(&input[..], &mut output[..]),
                 _ => group.barrier(),
             }
-            ranks.progress();
+            ranks.progress_while_timing();
         }
         let timed = started.elapsed();
         wrong += outputs[..count].iter().zip(roots).filter(|(output, root)| !is_right(output, *root)).count();

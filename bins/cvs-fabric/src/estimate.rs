@@ -10,6 +10,7 @@ use cvs_suites::fabric::{self, Carrier, Settings, Shape, Test, pairing};
 const BYTES_PER_SECOND: f64 = 12.5e9;
 const LATENCY_SECONDS: f64 = 5e-6;
 const GPUS: usize = 8;
+const COMMUNICATOR_SECONDS: f64 = 1.0;
 
 /// The pairs of ranks that a test has, and its rounds.
 fn pairs(test: Test, settings: &Settings, ranks: &[Endpoint]) -> (usize, usize) {
@@ -70,6 +71,9 @@ pub fn describe(settings: &Settings, count: u32) -> String {
             }
             _ => (format!("{times} messages of {size}, {ways}"), 2.0 * turns * meetings() * operations),
         };
+        let communicators =
+            if test.is_pairwise() && test.carrier() == Carrier::Nccl { meetings() } else { 0.0 };
+        let seconds = seconds + communicators * COMMUNICATOR_SECONDS;
         let gpus = if test.uses_gpus() { format!(" with {GPUS} GPUs a node") } else { String::new() };
         format!("  {}: {what}; about {} s at 100 Gb/s{gpus}, retests aside\n", test.name(), figure(seconds))
     };

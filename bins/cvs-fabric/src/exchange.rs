@@ -42,6 +42,9 @@ pub trait Mover {
     /// Counts the wrong messages among the last that it received.
     fn check(&mut self, count: usize, length: usize) -> usize;
 
+    /// Lets go of what it held for this peer.
+    fn part(&mut self) {}
+
     /// Whether all has gone well at this end.
     fn is_sound(&self) -> bool {
         true
@@ -53,6 +56,8 @@ pub struct Exchange<'a> {
     mover: &'a mut dyn Mover,
     /// Ranks whose windows of messages start together, so that the fabric has all their load at once.
     in_step_with: Option<&'a SimpleCommunicator>,
+    /// Windows follow each other unchecked but for the last, since checking takes longer than a fast link does.
+    pub is_back_to_back: bool,
     wrong: usize,
 }
 
@@ -62,7 +67,7 @@ impl<'a> Exchange<'a> {
         mover: &'a mut dyn Mover,
         in_step_with: Option<&'a SimpleCommunicator>,
     ) -> Exchange<'a> {
-        Exchange { link, mover, in_step_with, wrong: 0 }
+        Exchange { link, mover, in_step_with, is_back_to_back: false, wrong: 0 }
     }
 
     /// MB/s towards this rank, if it receives. `is_first_use` has every buffer registered with the NIC beforehand.
@@ -76,6 +81,9 @@ impl<'a> Exchange<'a> {
         let (timed, cpu_wait) = with_cpu_wait(|| {
             batches(messages, slots).map(|count| self.transfer(ways, count, size)).sum::<Duration>()
         });
+        if self.is_back_to_back && ways.receives {
+            self.wrong += self.mover.check(slots.min(messages as usize), size);
+        }
         let value = size as f64 * f64::from(messages) / timed.as_secs_f64() / 1e6;
         self.finish(value, cpu_wait).filter(|_| ways.receives)
     }
@@ -96,7 +104,7 @@ impl<'a> Exchange<'a> {
         let [sends, receives] = [ways.sends, ways.receives].map(|goes| if goes { count } else { 0 });
         self.in_step_with.inspect(|group| group.barrier());
         let timed = self.mover.transfer(self.link, sends, receives, length);
-        self.wrong += self.mover.check(receives, length);
+        self.wrong += if self.is_back_to_back { 0 } else { self.mover.check(receives, length) };
         timed
     }
 

@@ -6,10 +6,11 @@ mod copies;
 mod direct;
 mod mover;
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use cvs_gpu::{Collectives, Device, Error, Gpu};
 use cvs_model::record::Trouble;
@@ -26,9 +27,14 @@ pub struct AtWork {
     /// 1 more than the index of the GPU that a call is waiting for, where it waits for nothing else.
     call: AtomicUsize,
     test_and_addresses: Mutex<(&'static str, Vec<String>)>,
+    unsaved: Mutex<Vec<Trouble>>,
 }
 
 impl AtWork {
+    pub fn take_troubles(&self) -> Vec<Trouble> {
+        std::mem::take(&mut self.unsaved.lock().expect("a panic aborts"))
+    }
+
     pub fn hung(&self, seconds: u64) -> Option<Trouble> {
         let (test, addresses) = &*self.test_and_addresses.lock().ok()?;
         let device = addresses.get(self.call.load(Relaxed).checked_sub(1)?).cloned();
@@ -41,12 +47,25 @@ impl AtWork {
     }
 }
 
+/// Some builds of RCCL do not start without this. No other thread may have started.
+#[allow(unsafe_code)]
+pub fn prepare_environment() {
+    const KEEP_SCRATCH: &str = "HSA_NO_SCRATCH_RECLAIM";
+    if std::env::var_os(KEEP_SCRATCH).is_none() {
+        // SAFETY: there is no other thread to read the environment.
+        unsafe { std::env::set_var(KEEP_SCRATCH, "1") };
+    }
+}
+
 /// Called before MPI starts, since some look for a GPU's context only then.
-pub fn find(settings: &Settings) -> cvs_gpu::Result<Vec<Device>> {
+pub fn find(settings: &Settings, patience: Duration) -> cvs_gpu::Result<Vec<Device>> {
     if !settings.tests.iter().any(|test| test.uses_gpus()) {
         return Ok(Vec::new());
     }
-    let devices = cvs_gpu::devices()?;
+    let (sender, found) = mpsc::channel();
+    std::thread::spawn(move || sender.send(cvs_gpu::devices()));
+    let message = format!("the GPU driver gave no answer for {} s", patience.as_secs());
+    let devices = found.recv_timeout(patience).unwrap_or(Err(Error { message, is_device_fault: false }))?;
     if settings.gpudirect {
         // An error comes again when the first test opens it.
         let _ = devices[0].open();
@@ -71,7 +90,6 @@ struct State {
     absence: Option<String>,
     library: OnceCell<cvs_gpu::Result<Collectives>>,
     cpus: Vec<usize>,
-    troubles: RefCell<Vec<Trouble>>,
     at_work: Arc<AtWork>,
 }
 
@@ -94,18 +112,11 @@ impl Gpus {
         let members = own.iter().map(member).collect();
         at_work.test_and_addresses.lock().expect("a panic aborts").1 = own.to_vec();
         let absence = found.err().map(|error| error.message);
-        Gpus(Rc::new(State {
-            members,
-            absence,
-            library: OnceCell::new(),
-            cpus,
-            troubles: RefCell::default(),
-            at_work,
-        }))
+        Gpus(Rc::new(State { members, absence, library: OnceCell::new(), cpus, at_work }))
     }
 
     /// Opens the GPUs, and notes all that keeps this rank or one of them out of the test.
-    pub fn begin(&self, test: Test, settings: &Settings) {
+    pub fn begin(&self, test: Test, settings: &Settings, patience: Duration) {
         self.0.at_work.test_and_addresses.lock().expect("a panic aborts").0 = test.name();
         for (index, member) in self.0.members.iter().enumerate() {
             member.is_out.set(false);
@@ -123,7 +134,7 @@ impl Gpus {
             (Some(vendor), Carrier::Nccl) => self
                 .0
                 .library
-                .get_or_init(|| Collectives::load(vendor))
+                .get_or_init(|| Collectives::load(vendor, patience))
                 .clone()
                 .err()
                 .map(|error| error.message),
@@ -134,12 +145,17 @@ impl Gpus {
     }
 
     pub fn take_troubles(&self) -> Vec<Trouble> {
-        self.0.troubles.take()
+        self.0.at_work.take_troubles()
     }
 
     fn note(&self, device: Option<String>, Error { message, is_device_fault }: Error) {
         let test = self.0.at_work.test_and_addresses.lock().expect("a panic aborts").0.into();
-        self.0.troubles.borrow_mut().push(Trouble { test, device, message, is_fault: is_device_fault });
+        self.0.at_work.unsaved.lock().expect("a panic aborts").push(Trouble {
+            test,
+            device,
+            message,
+            is_fault: is_device_fault,
+        });
     }
 
     /// Takes all of them out of the test, for a reason that is no one GPU's.
@@ -167,21 +183,21 @@ impl Gpus {
 
     /// Makes a call that waits for one GPU alone, unless that GPU is out.
     fn call<T>(&self, index: usize, call: impl FnOnce() -> cvs_gpu::Result<T>) -> Option<T> {
-        self.0.at_work.call.store(index + 1, Relaxed);
-        let result = self.call_with_others(index, call);
-        self.0.at_work.call.store(0, Relaxed);
-        result
-    }
-
-    /// The same for a call that waits for other GPUs too, and whose hanging therefore names none.
-    fn call_with_others<T>(&self, index: usize, call: impl FnOnce() -> cvs_gpu::Result<T>) -> Option<T> {
         let member = self.0.members.get(index).filter(|member| !member.is_out.get())?;
+        self.0.at_work.call.store(index + 1, Relaxed);
+        let result = call();
+        self.0.at_work.call.store(0, Relaxed);
         let take_out = |error: Error| {
             member.is_out.set(true);
             member.has_failed.set(member.has_failed.get() || error.is_device_fault);
             self.note(Some(member.address.clone()), error);
         };
-        call().map_err(take_out).ok()
+        result.map_err(take_out).ok()
+    }
+
+    /// The result of a call of RCCL or NCCL. Its error may be the peer's doing, so the GPU stays in the test.
+    fn with_a_peer<T>(&self, index: usize, result: cvs_gpu::Result<T>) -> Option<T> {
+        result.map_err(|error| self.note(Some(self.0.members[index].address.clone()), error)).ok()
     }
 
     /// Runs `work` on the CPUs beside a GPU, so that the host memory which it takes is beside it too.

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use cvs_ranks::Ranks;
-use mpi::Tag;
 use mpi::point_to_point::send_receive_into_with_tags;
 use mpi::topology::Process;
-use mpi::traits::{Buffer, BufferMut, Destination, Equivalence, Source};
+use mpi::traits::{AsCommunicator, AsRaw, Buffer, BufferMut, Destination, Equivalence, Source};
+use mpi::{Tag, ffi};
 
 const DATA: Tag = 1;
 const CONTROL: Tag = 2;
@@ -45,6 +45,7 @@ impl<'a> Link<'a> {
 
     /// The peer goes on only after this, so no data moves before the clock runs.
     pub fn start_clock(&self) -> Instant {
+        self.ranks.progress();
         self.swap(0u8);
         let started = Instant::now();
         self.swap(0u8);
@@ -68,15 +69,44 @@ impl<'a> Link<'a> {
             sends.extend(outgoing.map(|message| self.to.immediate_send_with_tag(scope, message, DATA)));
             for (index, receive) in receives.by_ref().enumerate() {
                 on_arrival(index, receive.wait_for_data());
-                self.ranks.progress();
+                self.ranks.progress_while_timing();
             }
             let timed = started.elapsed();
             for send in sends {
                 send.wait_without_status();
-                self.ranks.progress();
+                self.ranks.progress_while_timing();
             }
             timed
         })
+    }
+
+    /// One round trip for each `outgoing`-sized piece of `slots`. It calls MPI itself, with all its arguments at hand:
+    /// over shared memory, rsmpi's conversions are a twentieth of the latency.
+    #[allow(unsafe_code)]
+    pub fn ping_pong_bytes(&self, outgoing: &[u8], slots: &mut [u8], count: usize) -> Duration {
+        assert!(count * outgoing.len() <= slots.len());
+        let (message, length, slots) = (outgoing.as_ptr().cast(), outgoing.len(), slots.as_mut_ptr());
+        let (bytes, world, peer) =
+            (u8::equivalent_datatype().as_raw(), self.to.as_communicator().as_raw(), self.peer as i32);
+        // SAFETY: the message has `length` bytes, and so has each of the `count` slots.
+        unsafe {
+            let no_status = ffi::RSMPI_STATUS_IGNORE;
+            self.ping_pong(
+                0..count,
+                || _ = ffi::MPI_Send(message, length as i32, bytes, peer, DATA, world),
+                |slot| {
+                    _ = ffi::MPI_Recv(
+                        slots.add(slot * length).cast(),
+                        length as i32,
+                        bytes,
+                        peer,
+                        DATA,
+                        world,
+                        no_status,
+                    )
+                },
+            )
+        }
     }
 
     #[inline(always)]
@@ -97,18 +127,19 @@ impl<'a> Link<'a> {
         mut send: impl FnMut(),
         mut receive: impl FnMut(T),
     ) -> Duration {
+        self.ranks.progress();
         self.swap(0u8);
         let started = Instant::now();
         for slot in slots {
             // Progress is noted while a message is on its way.
             if self.serves {
                 send();
-                self.ranks.progress();
+                self.ranks.progress_while_timing();
                 receive(slot);
             } else {
                 receive(slot);
                 send();
-                self.ranks.progress();
+                self.ranks.progress_while_timing();
             }
         }
         started.elapsed()

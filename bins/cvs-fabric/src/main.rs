@@ -78,6 +78,7 @@ fn run(flags: &Flags) -> Result<u8> {
     // mpirun binds a rank to one core, and has itself those of the allocation.
     let cpus = if task::mpirun_ranks().is_some() { placement::parents_cpus() } else { placement::own_cpus() };
     let rail = flags.rail.as_deref().map(|name| Rail::select(name, &cpus)).transpose();
+    gpu::prepare_environment();
     let (writer, at_work) = (SharedWriter::default(), Arc::<AtWork>::default());
     let watchdog = start_watchdog(flags, writer.clone(), at_work.clone());
     if flags.probe {
@@ -94,7 +95,7 @@ fn run(flags: &Flags) -> Result<u8> {
     }
     let is_supervised = flags.common.step.is_some();
     let proposal = Proposal::announce(run_dir, flags, srun, settings, notes)?;
-    let devices = gpu::find(&proposal.settings);
+    let devices = gpu::find(&proposal.settings, flags.timeout / 2);
     let ranks = Ranks::join(watchdog, if is_supervised { || Signal::Alive.send() } else { || {} })?;
     let agreed = ranks.agree(&task::node_name(), rail).and_then(|rail| {
         let addresses = devices.iter().flatten().map(|device| device.address.clone()).collect();
@@ -153,7 +154,12 @@ fn start_watchdog(flags: &Flags, writer: SharedWriter, at_work: Arc<AtWork>) -> 
             "{PROGRAM}: {}: giving up after {seconds} s of waiting for {awaited}",
             task::node_name()
         ));
-        let mut last_words = hung.map(Record::Trouble).into_iter().chain([Record::Stalled { peer, seconds }]);
+        let mut last_words = at_work
+            .take_troubles()
+            .into_iter()
+            .chain(hung)
+            .map(Record::Trouble)
+            .chain([Record::Stalled { peer, seconds }]);
         let writer = writer.lock().ok().and_then(|mut writer| writer.take());
         if let Some(Err(error)) =
             writer.map(|mut writer| last_words.try_for_each(|record| writer.append(&record)))

@@ -5,6 +5,7 @@ mod kernels;
 
 use std::collections::BTreeMap;
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -12,10 +13,10 @@ use cvs_model::record::Figure;
 use cvs_model::size;
 use cvs_model::text::counted;
 use cvs_node::placement;
+use cvs_node::scheduler::cpu_wait;
 use cvs_suites::fabric::{Kernel, Settings};
 use memmap2::{Advice, MmapMut};
 
-use crate::exchange::with_cpu_wait;
 use kernels::{Line, Method};
 
 const L3_MULTIPLE: u64 = 4;
@@ -28,9 +29,21 @@ const TRIES: usize = 2;
 
 /// One thread's passes of one kernel.
 struct Passes {
-    spans: Vec<(Instant, Instant)>,
-    cpu_wait: f32,
+    spans: Vec<Span>,
     wrong: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Span {
+    started: Instant,
+    ended: Instant,
+    cpu_wait: Duration,
+}
+
+impl Span {
+    fn length(self) -> Duration {
+        self.ended - self.started
+    }
 }
 
 struct Crew<'a> {
@@ -39,6 +52,9 @@ struct Crew<'a> {
     methods: Vec<Method>,
     /// For the workers, and the thread that watches them.
     barrier: Barrier,
+    workers: usize,
+    /// Passes that workers have come to the start of.
+    arrivals: AtomicUsize,
     /// The time that the slowest thread took for each try of each method.
     tries: std::sync::Mutex<BTreeMap<(usize, usize, usize), Duration>>,
 }
@@ -62,6 +78,8 @@ pub fn measure(settings: &Settings, cpus: &[usize], on_progress: impl Fn()) -> R
         lines,
         methods: Method::available(),
         barrier: Barrier::new(cpus.len() + 1),
+        workers: cpus.len(),
+        arrivals: 0.into(),
         tries: Default::default(),
     };
     let results = std::thread::scope(|scope| {
@@ -86,14 +104,15 @@ pub fn measure(settings: &Settings, cpus: &[usize], on_progress: impl Fn()) -> R
         for (numa_node, threads) in &parts {
             let threads = Vec::from_iter(threads.iter().map(|of_thread| &of_thread[index]));
             let moved = kernel.arrays() * lines * size_of::<Line>() * threads.len();
+            let best = best_pass(&threads);
             let whole = if numa_node.is_some() { "a NUMA node" } else { "a node" };
             figures.push(Figure {
                 variant: kernel.name().into(),
                 class: format!("{whole} with {}{model}", counted(threads.len(), "thread")),
                 device: numa_node.map(|number| format!("numa{number}")),
                 size_bytes: bytes,
-                value: moved as f64 / best_pass(&threads).as_secs_f64() / 1e6,
-                cpu_wait: threads.iter().map(|passes| passes.cpu_wait).fold(0.0, f32::max),
+                value: moved as f64 / best.length().as_secs_f64() / 1e6,
+                cpu_wait: (100.0 * best.cpu_wait.div_duration_f32(best.length()).min(1.0)).round() / 100.0,
                 wrong: threads.iter().map(|passes| passes.wrong).sum(),
                 ..Figure::default()
             });
@@ -103,12 +122,14 @@ pub fn measure(settings: &Settings, cpus: &[usize], on_progress: impl Fn()) -> R
 }
 
 /// A pass lasts from the first thread's start to the last one's end.
-fn best_pass(threads: &[&Passes]) -> Duration {
-    let pass = |pass: usize| {
-        let spans = threads.iter().map(|passes| passes.spans[pass]);
-        spans.reduce(|all, own| (all.0.min(own.0), all.1.max(own.1))).map(|(start, end)| end - start)
+fn best_pass(threads: &[&Passes]) -> Span {
+    let join = |a: Span, b: Span| Span {
+        started: a.started.min(b.started),
+        ended: a.ended.max(b.ended),
+        cpu_wait: a.cpu_wait.max(b.cpu_wait),
     };
-    (0..threads[0].spans.len()).filter_map(pass).min().unwrap_or_default()
+    let pass = |pass: usize| threads.iter().map(|passes| passes.spans[pass]).reduce(join);
+    (0..threads[0].spans.len()).filter_map(pass).min_by_key(|span| span.length()).expect("there is a pass")
 }
 
 impl Crew<'_> {
@@ -117,6 +138,7 @@ impl Crew<'_> {
         let pinned = placement::pin(&[cpu]).with_context(|| format!("cannot run on CPU {cpu}"));
         // Without huge pages it is a little slower, and no less right.
         let _ = map.advise(Advice::HugePage);
+        placement::keep_on(&mut map, placement::numa_node(cpu));
         let mut arrays = bytemuck::cast_slice_mut::<u8, Line>(&mut map).chunks_mut(self.lines + GAP_LINES);
         let [a, b, c] = [(); 3].map(|()| &mut arrays.next().expect("three were mapped")[..self.lines]);
         for (index, (b, c)) in b.as_flattened_mut().iter_mut().zip(c.as_flattened_mut()).enumerate() {
@@ -129,17 +151,23 @@ impl Crew<'_> {
     fn run(&self, kernel: Kernel, a: &mut [Line], b: &[Line], c: &[Line]) -> Passes {
         let pass = |method: Method, a: &mut [Line]| {
             self.barrier.wait();
+            let waited = cpu_wait();
+            // A barrier wakes its threads one by one, which on a large node takes much of a pass.
+            let all_here = (self.arrivals.fetch_add(1, SeqCst) + 1).next_multiple_of(self.workers);
+            while self.arrivals.load(SeqCst) < all_here {
+                std::hint::spin_loop();
+            }
             let started = Instant::now();
             method.run(kernel, a, b, c);
-            (started, Instant::now())
+            Span { started, ended: Instant::now(), cpu_wait: cpu_wait().saturating_sub(waited) }
         };
         a.fill(Line::default());
         for (index, &method) in self.methods.iter().enumerate() {
             for attempt in 0..TRIES {
-                let (started, ended) = pass(method, a);
+                let length = pass(method, a).length();
                 let mut tries = self.tries.lock().expect("a panic aborts");
                 let slowest = tries.entry((kernel as usize, index, attempt)).or_default();
-                *slowest = (ended - started).max(*slowest);
+                *slowest = length.max(*slowest);
             }
         }
         a.fill(Line::default());
@@ -147,12 +175,10 @@ impl Crew<'_> {
         let tries = self.tries.lock().expect("a panic aborts").clone();
         let fastest = tries.iter().filter(|(key, _)| key.0 == kernel as usize).min_by_key(|(_, time)| **time);
         let method = self.methods[fastest.map_or(0, |(key, _)| key.1)];
-        let mut spans = Vec::with_capacity(self.settings.mbiters as usize);
-        let ((), cpu_wait) =
-            with_cpu_wait(|| spans.extend((0..self.settings.mbiters).map(|_| pass(method, a))));
+        let spans = (0..self.settings.mbiters).map(|_| pass(method, a)).collect();
         // Checking must not take bandwidth from a thread that is still being timed.
         self.barrier.wait();
-        Passes { spans, cpu_wait, wrong: count_wrong(kernel, a) }
+        Passes { spans, wrong: count_wrong(kernel, a) }
     }
 }
 

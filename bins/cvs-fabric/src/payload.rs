@@ -13,7 +13,7 @@ const WINDOW_BYTES: usize = 128 << 20;
 const BLOCK_WORDS: u64 = 8191;
 
 const MOST_MESSAGES_IN_FLIGHT: u32 = 256;
-const MOST_IN_A_BATCH: u32 = 64;
+const MOST_IN_A_BATCH: u32 = 256;
 /// So that even a short measurement has a median, which one stall does not move.
 const LEAST_BATCHES: u32 = 16;
 /// What a slot holds until its message comes.
@@ -41,7 +41,8 @@ pub struct Payloads {
     size: usize,
     outgoing: Vec<u8>,
     /// One slot for each message in flight, so that none is overwritten before it is checked.
-    incoming: Vec<Vec<u8>>,
+    incoming: Vec<u8>,
+    slots: usize,
     /// The block of the current peer.
     expected: Vec<u8>,
 }
@@ -49,8 +50,15 @@ pub struct Payloads {
 impl Payloads {
     pub fn new(seed: u64, rank: u32, size: usize, slots: usize) -> Payloads {
         // Wiping also touches the pages now.
-        let incoming = vec![vec![WIPED; size]; slots];
-        Payloads { seed, size, outgoing: message(seed, (rank, 0), size), incoming, expected: Vec::new() }
+        let incoming = vec![WIPED; size.max(1) * slots];
+        Payloads {
+            seed,
+            size,
+            outgoing: message(seed, (rank, 0), size),
+            incoming,
+            slots,
+            expected: Vec::new(),
+        }
     }
 
     pub fn expect_from(&mut self, sender: (u32, u32)) {
@@ -59,7 +67,10 @@ impl Payloads {
 
     /// What to send, and where to receive `count` messages, each of `length` bytes.
     pub fn buffers(&mut self, count: usize, length: usize) -> (&[u8], impl Iterator<Item = &mut [u8]>) {
-        (&self.outgoing[..length], self.incoming[..count].iter_mut().map(move |slot| &mut slot[..length]))
+        (
+            &self.outgoing[..length],
+            self.incoming.chunks_mut(self.size.max(1)).take(count).map(move |slot| &mut slot[..length]),
+        )
     }
 }
 
@@ -69,7 +80,7 @@ impl Mover for Payloads {
     }
 
     fn slots(&self) -> usize {
-        self.incoming.len()
+        self.slots
     }
 
     fn turn_to(&mut self, link: &Link, (_, theirs): (u32, u32)) {
@@ -82,14 +93,13 @@ impl Mover for Payloads {
     }
 
     fn ping_pong(&mut self, link: &Link, count: usize) -> Duration {
-        let (outgoing, slots) = self.buffers(count, self.size);
-        link.ping_pong(slots, || link.send(outgoing), |slot| link.receive(slot))
+        link.ping_pong_bytes(&self.outgoing, &mut self.incoming, count)
     }
 
     /// It also wipes the slots, so that a message which never arrives is wrong too.
     fn check(&mut self, count: usize, length: usize) -> usize {
         let mut wrong = 0;
-        for slot in &mut self.incoming[..count] {
+        for slot in self.incoming.chunks_mut(self.size.max(1)).take(count) {
             let is_right = slot[..length]
                 .chunks(self.expected.len())
                 .all(|chunk| *chunk == self.expected[..chunk.len()]);
@@ -139,7 +149,7 @@ mod tests {
             deliver(&mut stranger, &mut receiver);
             assert_eq!(receiver.check(2, size), 2);
             deliver(&mut sender, &mut receiver);
-            receiver.incoming[1][size - 1] ^= 1;
+            receiver.incoming[2 * size - 1] ^= 1;
             assert_eq!(receiver.check(2, size), 1);
         }
     }

@@ -14,8 +14,6 @@ use cvs_suites::hostcheck::snapshot::back_end_ports;
 
 /// Some drivers bring their counters up to date only every second.
 const COUNTER_LAG: Duration = Duration::from_secs(2);
-/// Less than this cannot be told from other traffic.
-const LEAST_TO_COUNT: u64 = 1 << 20;
 
 pub struct Rail {
     name: String,
@@ -73,17 +71,20 @@ impl Rail {
         let number = |file| fs::read_to_string(format!("{port}/{file}")).ok()?.trim().parse::<u64>().ok();
         // This one counts words, and on old hardware stops at 32 bits.
         let words = number("counters/port_rcv_data").filter(|&words| words != u64::from(u32::MAX));
-        let of_port = words.map(|words| 4 * words).or_else(|| number("hw_counters/rx_bytes"))?;
+        let of_port = words
+            .map(|words| 4 * words)
+            .or_else(|| number("hw_counters/rx_bytes"))
+            .or_else(|| number("hw_counters/rx_rdma_ucast_bytes"))?;
         Some(of_port + of_interface.unwrap_or(0))
     }
 
     /// A reason to think that `bytes` came some other way, since the NIC had counted `before`.
     pub fn doubt(&self, before: u64, bytes: u64) -> Option<String> {
         let started = Instant::now();
-        while bytes >= LEAST_TO_COUNT && self.received_bytes()?.wrapping_sub(before) < bytes / 2 {
+        while self.received_bytes()?.wrapping_sub(before) < bytes / 10 * 9 {
             if started.elapsed() > COUNTER_LAG {
                 return Some(format!(
-                    "MPI did not use {}, which counted under half of the {} received; see that it runs over UCX, libfabric or TCP",
+                    "MPI did not use {}, or not that NIC alone: it did not count the {} received; see that it runs over UCX, libfabric or TCP",
                     self.name,
                     size::format(bytes)
                 ));

@@ -13,7 +13,7 @@ use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
 use cvs_model::round_file::Names;
 use cvs_node::survey;
 use cvs_ranks::Ranks;
-use cvs_suites::fabric::{Campaign, Pairing, SUITE, Settings, Shape, Test, trials};
+use cvs_suites::fabric::{Campaign, Carrier, Pairing, SUITE, Settings, Shape, Test, trials};
 use serde::{Deserialize, Serialize};
 
 use crate::SharedWriter;
@@ -21,6 +21,8 @@ use crate::flags::Flags;
 use crate::rail::Rail;
 
 const SYSFS_DEADLINE: Duration = Duration::from_secs(3);
+/// It gives a million values.
+const MOST_GPUS_EACH_WITH_EACH: usize = 1024;
 
 /// What this rank would do; rank 0's becomes the plan.
 pub struct Proposal<'a> {
@@ -117,6 +119,13 @@ impl<'a> Proposal<'a> {
             failed_gpus.extend(campaign.failed_gpus(place).map(|gpu| (rank, gpu.clone())));
         }
         let settings = campaign.settings.clone();
+        let gpus: usize = endpoints.iter().map(|endpoint| endpoint.gpus.len()).sum();
+        let is_each_with_each =
+            |&test: &Test| test.carrier() == Carrier::Gpu && settings.is_all_pairs(test) && !settings.bygpu;
+        ensure!(
+            gpus <= MOST_GPUS_EACH_WITH_EACH || !settings.tests.iter().any(is_each_with_each),
+            "each of {gpus} GPUs with each other makes too many values to judge; add -z, or --sparse"
+        );
         // JSON readers in other languages keep 53 bits.
         let seed = RandomState::new().hash_one(&self.step) >> 11;
         let plan = Plan {

@@ -8,10 +8,12 @@ use anyhow::Result;
 use cvs_launch::progress::Progress;
 use cvs_model::record::{Record, Trouble};
 use cvs_ranks::Ranks;
-use cvs_suites::fabric::{Campaign, Pass, Settings, Shape, Test};
+use cvs_suites::fabric::{Campaign, Pass, Settings, Shape, Test, WHOLE_RAIL};
 
+use crate::exchange::Mover;
 use crate::gpu::Gpus;
 use crate::journal::Journal;
+use crate::link::Link;
 use crate::payload::{self, Payloads};
 use crate::rail::Rail;
 use crate::setup::Setup;
@@ -30,9 +32,10 @@ pub struct Sweep<'a> {
 impl<'a> Sweep<'a> {
     /// Rank 0 gets every rank's records.
     pub fn run(mut self) -> Result<Campaign> {
+        self.prove_the_rail()?;
         for &test in &self.settings().tests {
             if test.uses_gpus() {
-                self.gpus.begin(test, self.settings());
+                self.gpus.begin(test, self.settings(), self.setup.timeout / 2);
             }
             match test.shape() {
                 Shape::Pairs | Shape::Neighbors | Shape::Rings => self.run_pairs(test)?,
@@ -43,6 +46,27 @@ impl<'a> Sweep<'a> {
             self.journal.gather(self.ranks)?;
         }
         self.journal.finish()
+    }
+
+    /// Passes one message around the ranks, which the NIC must count. An MPI may ignore our choice of it.
+    fn prove_the_rail(&mut self) -> Result<()> {
+        const BYTES: usize = 2 << 20;
+        let (rank, size, endpoints) = (self.ranks.rank(), self.ranks.size(), &self.setup.plan.endpoints);
+        let Some(rail) = self.rail.as_ref().filter(|_| size > 1) else { return Ok(()) };
+        let (link, before) =
+            (Link::in_a_ring(self.ranks, (rank + size - 1) % size, (rank + 1) % size), rail.received_bytes());
+        Payloads::new(self.setup.plan.seed, rank, BYTES, 1).transfer(&link, 1, 1, BYTES);
+        let is_remote = endpoints[link.peer as usize].node != endpoints[rank as usize].node;
+        let Some(message) = before.filter(|_| is_remote).and_then(|before| rail.doubt(before, BYTES as u64))
+        else {
+            return Ok(());
+        };
+        self.journal.save(Record::Trouble(Trouble {
+            test: WHOLE_RAIL.into(),
+            device: None,
+            message,
+            is_fault: false,
+        }))
     }
 
     fn settings(&self) -> &'a Settings {

@@ -3,7 +3,6 @@
 use anyhow::{Context, Result};
 use cvs_launch::task;
 use cvs_model::plan::{Absence, AbsenceKind};
-use cvs_model::terminal::remark;
 use cvs_node::child;
 use cvs_suites::fabric::offer::{self, Offer};
 use cvs_suites::fabric::{SUITE, Test};
@@ -16,6 +15,8 @@ pub struct Rails {
     /// By rail, and `None` for the tests that use no one rail. Empty where there is only one launch.
     pub parts: Vec<Option<String>>,
     offers: Vec<Offer>,
+    /// For the report.
+    pub note: Option<String>,
 }
 
 pub fn is_word(rails: &[String], word: &str) -> bool {
@@ -53,11 +54,16 @@ impl Rails {
         };
         let mut seen = std::collections::BTreeSet::new();
         rails.retain(|rail| seen.insert(rail.clone()));
-        if rails.len() < if asked.is_empty() { 2 } else { 1 } {
-            if !asked.is_empty() {
-                remark("cvs: the nodes share no back-end NIC, so MPI chooses the network");
+        let note = match offers.len() {
+            _ if !asked.is_empty() && !is_word(asked, "all") => None,
+            0 => Some("No node said which NICs it has, so MPI chose the network.".into()),
+            _ if rails.is_empty() && !asked.is_empty() => {
+                Some("The nodes share no back-end NIC, so MPI chose the network.".into())
             }
-            return Ok(Rails::default());
+            _ => offer::left_out(&offers, &rails),
+        };
+        if rails.len() < if asked.is_empty() { 2 } else { 1 } {
+            return Ok(Rails { note, ..Rails::default() });
         }
         let selected =
             child::output(&job.program(&task::fresh_step_id(SUITE))?.with(["--selected"]), timeout)?;
@@ -67,7 +73,7 @@ impl Rails {
             return Ok(Rails::default());
         }
         let others = tests.iter().any(|test| !test.runs_on_a_rail()).then_some(None);
-        Ok(Rails { parts: rails.into_iter().map(Some).chain(others).collect(), offers })
+        Ok(Rails { parts: rails.into_iter().map(Some).chain(others).collect(), offers, note })
     }
 
     /// Those of `nodes` that cannot be on the rail.

@@ -59,6 +59,7 @@ impl<'a> Relaunch<'a> {
     pub fn run(mut self) -> Result<()> {
         self.call_the_roll()?;
         let rails = Rails::find(self.job, &self.roster.nodes, &self.binary()?)?;
+        self.roster.template.notes.extend(rails.note.clone());
         if rails.parts.is_empty() {
             self.launch_until_done()?;
         }

@@ -5,7 +5,7 @@
 //!
 //! `tests/run` runs it against the stand-in.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cvs_gpu::{Clique, Collective, Collectives, DeviceBuffer, Gpu, devices};
 
@@ -16,7 +16,7 @@ fn gpus() -> Vec<Gpu> {
 }
 
 fn clique(gpus: &[Gpu]) -> Clique {
-    let library = Collectives::load(devices().unwrap()[0].vendor()).unwrap();
+    let library = Collectives::load(devices().unwrap()[0].vendor(), Duration::from_secs(60)).unwrap();
     library.join(library.new_id().unwrap(), gpus.len() as u32, 0, gpus).unwrap()
 }
 

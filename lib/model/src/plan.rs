@@ -45,6 +45,9 @@ pub struct Launch {
     /// Steps that are to follow this one, by rail; `None` is a step for the tests that use no one rail.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub followed_by: Vec<Option<String>>,
+    /// What the supervisor has to tell a reader of the report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -58,6 +58,26 @@ pub fn numa_node(cpu: usize) -> u32 {
         .unwrap_or(0)
 }
 
+/// Has untouched pages come from one NUMA node, even if it must drop its page cache for them. Where the node has no
+/// memory or the call is forbidden, they go wherever their first touch puts them.
+#[allow(unsafe_code)]
+pub fn keep_on(pages: &mut [u8], numa_node: u32) {
+    let mut mask = vec![0u64; numa_node as usize / 64 + 1];
+    mask[numa_node as usize / 64] = 1 << (numa_node % 64);
+    // SAFETY: the kernel reads one bit fewer than it is told of, and changes no page's content.
+    unsafe {
+        nix::libc::syscall(
+            nix::libc::SYS_mbind,
+            pages.as_mut_ptr(),
+            pages.len(),
+            nix::libc::MPOL_BIND,
+            mask.as_ptr(),
+            64 * mask.len() + 1,
+            0,
+        );
+    }
+}
+
 /// Of all the level 3 caches that `cpus` have between them.
 pub fn l3_bytes(cpus: &[usize]) -> u64 {
     let cache = |cpu: &usize| {

@@ -77,11 +77,21 @@ impl Ranks {
         self.world.process_at_rank(peer as i32)
     }
 
-    /// Notes that data moved. It reads no clock, so it may be called while timing.
-    #[inline]
+    /// Notes that data moved, and every few seconds tells the other ranks.
     pub fn progress(&self) {
+        self.note_progress(watchdog::DUE);
+    }
+
+    /// The same within a timed loop. It tells them only if the loop has lasted for seconds.
+    #[inline]
+    pub fn progress_while_timing(&self) {
+        self.note_progress(watchdog::OVERDUE);
+    }
+
+    #[inline]
+    fn note_progress(&self, urgency: u8) {
         self.watchdog.progress();
-        if self.watchdog.take_heartbeat() {
+        if self.watchdog.take_heartbeat(urgency) {
             self.send_heartbeats();
         }
     }

@@ -1,7 +1,7 @@
 //! MPI waits for ever for a peer that is cut off. This thread, which uses no MPI, ends the rank instead.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,8 @@ use cvs_model::terminal::INCOMPLETE;
 
 const POLL: Duration = Duration::from_millis(100);
 const LONGEST_BETWEEN_HEARTBEATS: Duration = Duration::from_secs(10);
+pub(crate) const DUE: u8 = 1;
+pub(crate) const OVERDUE: u8 = 2;
 /// The first rank to exit may take the job with it, so each leaves the others time to save their last words.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 const NOBODY: u32 = u32::MAX;
@@ -17,7 +19,8 @@ struct Shared {
     progress: AtomicU64,
     rounds: AtomicU64,
     awaited: AtomicU32,
-    heartbeat_due: AtomicBool,
+    /// The periods that have passed with no heartbeat.
+    heartbeat_due: AtomicU8,
 }
 
 pub struct Watchdog(Arc<Shared>);
@@ -29,7 +32,7 @@ impl Watchdog {
             progress: 0.into(),
             rounds: 0.into(),
             awaited: NOBODY.into(),
-            heartbeat_due: false.into(),
+            heartbeat_due: 0.into(),
         });
         let watched = shared.clone();
         thread::spawn(move || {
@@ -56,7 +59,7 @@ impl Watchdog {
     pub(crate) fn round_ended(&self) {
         self.progress();
         self.0.rounds.fetch_add(1, Relaxed);
-        self.0.heartbeat_due.store(false, Relaxed);
+        self.0.heartbeat_due.store(0, Relaxed);
     }
 
     pub(crate) fn waits_for(&self, peer: Option<u32>) {
@@ -64,14 +67,14 @@ impl Watchdog {
     }
 
     #[inline]
-    pub(crate) fn take_heartbeat(&self) -> bool {
-        self.0.heartbeat_due.load(Relaxed) && self.0.heartbeat_due.swap(false, Relaxed)
+    pub(crate) fn take_heartbeat(&self, urgency: u8) -> bool {
+        self.0.heartbeat_due.load(Relaxed) >= urgency && self.0.heartbeat_due.swap(0, Relaxed) > 0
     }
 }
 
 impl Shared {
     fn wait_for_a_stall(&self, timeout: Duration) {
-        let between_heartbeats = (timeout / 4).min(LONGEST_BETWEEN_HEARTBEATS);
+        let between_heartbeats = (timeout / 8).min(LONGEST_BETWEEN_HEARTBEATS);
         let (mut progress, mut round) = ((0, Instant::now()), (0, Instant::now()));
         while progress.1.elapsed() < timeout {
             thread::sleep(POLL);
@@ -82,7 +85,7 @@ impl Shared {
                 }
             }
             if round.1.elapsed() >= between_heartbeats {
-                self.heartbeat_due.store(true, Relaxed);
+                self.heartbeat_due.store((self.heartbeat_due.load(Relaxed) + 1).min(OVERDUE), Relaxed);
                 round.1 = Instant::now();
             }
         }

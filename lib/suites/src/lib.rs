@@ -94,6 +94,7 @@ pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
     stories::join(&mut assessment);
     finding::sort(&mut assessment.findings);
     finding::sort(&mut assessment.warnings);
+    assessment.notes.extend(steps.iter().flat_map(|step| step.launch.notes.clone()));
     let plans = steps.iter().filter_map(|step| step.plan.as_ref());
     assessment.notes.extend(plans.flat_map(|plan| &plan.notes).chain(&overrides.notes).cloned());
     let mut seen = BTreeSet::new();

@@ -78,6 +78,11 @@ pub fn last_change(steps: &[&Step]) -> usize {
         .map_or(0, |(index, _)| index)
 }
 
+/// Passing on one rail says nothing of another.
+fn rail_of(check: &Check) -> Option<String> {
+    check.device.clone().filter(|_| fabric::Test::of_check(&check.name()).is_some())
+}
+
 fn is_intermittent(text: &str) -> bool {
     text.contains("intermittent: ")
 }
@@ -91,7 +96,7 @@ pub fn apply(steps: &[&Step], assessment: &mut Assessment, assess: impl Fn(&[&St
                 .checks
                 .iter()
                 .filter(|check| ![Status::Skip, Status::Unknown].contains(&check.status))
-                .map(|check| (&check.node, check.name())),
+                .map(|check| ((&check.node, check.name()), rail_of(check))),
         );
         let relapsed = BTreeSet::from_iter(
             since
@@ -140,9 +145,10 @@ pub fn apply(steps: &[&Step], assessment: &mut Assessment, assess: impl Fn(&[&St
                 .into_iter()
                 .flatten()
                 .find(|repair| repair.part.is_some() && concerns(repair, &key.1));
-            if let Some(change) =
-                change.filter(|_| matches!(check.status, Status::Pass | Status::Warn) && !done.contains(&key))
-            {
+            if let Some(change) = change.filter(|_| {
+                matches!(check.status, Status::Pass | Status::Warn)
+                    && !done.contains(&(key.clone(), rail_of(check)))
+            }) {
                 let void = Check::new(
                     &check.suite,
                     &check.test,

@@ -103,7 +103,7 @@ pub fn collective(
     let all_agree = |is_well: bool| {
         let mut are_all_well = false;
         group.all_reduce_into(&is_well, &mut are_all_well, SystemOperation::logical_and());
-        if is_well && !are_all_well && !members.is_empty() {
+        if is_well && !are_all_well && indexes.iter().any(|&index| gpus.get(index).is_some()) {
             gpus.give_up("another GPU of its scope could not take part".into());
         }
         are_all_well.then_some(())
@@ -122,6 +122,7 @@ pub fn collective(
     all_agree(buffers.len() == members.len() && id.is_ok())?;
     let mut id: CliqueId = id.ok()?;
     root.broadcast_into(&mut id[..]);
+    ranks.progress();
     let mut clique =
         library.map(|library| library.join(id, total, first, &members)).transpose().map_err(or_give_up);
     all_agree(clique.is_ok())?;
@@ -130,12 +131,14 @@ pub fn collective(
     let (mut copy, mut wrong) = (vec![0; layout.output_bytes()], 0);
     let mut batch = |count: usize| {
         ranks.progress();
-        group.barrier();
+        // It also starts the ranks together.
+        all_agree(indexes.iter().all(|&index| gpus.get(index).is_some()))?;
         let started = Instant::now();
         if let Ok(Some(joined)) = &mut clique
             && let Err(error) = joined.collective(layout.operation, &mut buffers, count)
         {
-            clique = Err(or_give_up(error));
+            or_give_up(error);
+            clique = Err(());
         }
         let timed = started.elapsed();
         for ((&index, expected), (_, outputs)) in indexes.iter().zip(&expected).zip(&mut buffers) {
@@ -146,10 +149,11 @@ pub fn collective(
                 gpus.call(index, || output.upload(&copy, 1));
             }
         }
-        timed
+        Some(timed)
     };
-    batch(slots);
-    let (microseconds, cpu_wait) = with_cpu_wait(|| median_batch(load.times, slots, &mut batch));
+    batch(slots)?;
+    let (microseconds, cpu_wait) =
+        with_cpu_wait(|| median_batch(load.times, slots, |count| batch(count).unwrap_or_default()));
     all_agree(indexes.iter().all(|&index| gpus.get(index).is_some()))?;
     let (class, value) =
         (format!("with {}", counted(total as usize, "GPU")), layout.bus_bytes() / microseconds);

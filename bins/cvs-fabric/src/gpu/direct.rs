@@ -19,9 +19,9 @@ pub fn obstacle(vendor: Vendor) -> Option<String> {
     let says_yes = |name: &&str| unsafe {
         this_process.get::<extern "C" fn() -> c_int>(name.as_bytes()).is_ok_and(|query| query() != 0)
     };
-    (!queries.iter().any(says_yes)).then(|| {
+    (!queries.iter().any(says_yes) && cvs_launch::task::variable("CVS_GPU_AWARE_MPI").as_deref() != Some("1")).then(|| {
         format!(
-            "-G needs an MPI with {kind} support, and this one reports none; leave out -G, or use nccl_bw"
+            "-G needs an MPI with {kind} support, and this one reports none; leave out -G, or set CVS_GPU_AWARE_MPI=1 if you know that it has"
         )
     })
 }

@@ -1,6 +1,6 @@
 //! Messages from one GPU to another: copied through the hosts, given to MPI where they are, or sent by RCCL or NCCL.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cvs_gpu::{Clique, CliqueId, DeviceBuffer, Gpu, PinnedBuffer};
 use cvs_suites::fabric::{Carrier, Test};
@@ -74,9 +74,12 @@ impl GpuMover {
     fn join(&self, link: &Link) -> Option<Clique> {
         let (gpus, index) = (&self.gpus, self.current);
         let own = gpus.get(index).zip(gpus.library());
-        let mut id: Option<CliqueId> = own.and_then(|(_, library)| {
-            if link.serves { gpus.call_with_others(index, || library.new_id()) } else { Some([0; _]) }
-        });
+        let mut id: Option<CliqueId> =
+            own.and_then(
+                |(_, library)| {
+                    if link.serves { gpus.with_a_peer(index, library.new_id()) } else { Some([0; _]) }
+                },
+            );
         let is_peer_ready = link.swap(id.is_some());
         let (id, (gpu, library)) = id.as_mut().filter(|_| is_peer_ready).zip(own)?;
         if link.serves {
@@ -84,21 +87,24 @@ impl GpuMover {
         } else {
             link.receive(&mut id[..])
         }
-        gpus.call_with_others(index, || library.join(*id, 2, u32::from(!link.serves), &[gpu]))
+        gpus.with_a_peer(index, library.join(*id, 2, u32::from(!link.serves), &[gpu]))
     }
 
     /// Runs a call of the library on the clique of two, in which the peer has the rank that is passed on.
     fn with_clique(
         &mut self,
         link: &Link,
-        started: Instant,
         call: impl FnOnce(&mut Clique, &mut Buffers, (usize, u32)) -> cvs_gpu::Result<()>,
     ) -> Duration {
-        if let (Some(clique), Some(buffers)) = (&mut self.clique, &mut self.buffers[self.current]) {
-            self.gpus.call_with_others(self.current, || call(clique, buffers, (0, u32::from(link.serves))));
-        }
+        // Neither end may start what the other will not finish.
+        let are_both_sound = link.swap(self.is_sound()) && self.is_sound();
+        let (started, buffers) = (link.start_clock(), self.buffers[self.current].as_mut().expect(ALLOCATED));
+        let clique = self.clique.as_mut().filter(|_| are_both_sound);
+        let result = clique.map(|clique| call(clique, buffers, (0, u32::from(link.serves))));
         let timed = started.elapsed();
-        link.ranks.progress();
+        if result.and_then(|result| self.gpus.with_a_peer(self.current, result)).is_none() {
+            self.clique = None;
+        }
         timed
     }
 }
@@ -115,7 +121,7 @@ impl Mover for GpuMover {
     }
 
     fn turn_to(&mut self, link: &Link, gpus: (u32, u32)) {
-        (self.current, self.clique) = (gpus.0 as usize, None);
+        self.current = gpus.0 as usize;
         self.payloads.turn_to(link, gpus);
         if let Some(gpu) = self.gpus.get(self.current) {
             self.gpus.call(self.current, || gpu.select());
@@ -126,7 +132,7 @@ impl Mover for GpuMover {
 
     fn transfer(&mut self, link: &Link, sends: usize, receives: usize, length: usize) -> Duration {
         if self.route == Route::Nccl {
-            return self.with_clique(link, link.start_clock(), |clique, own, peer| {
+            return self.with_clique(link, |clique, own, peer| {
                 clique.exchange(peer, (&own.outgoing, sends), &mut own.incoming[..receives], length)
             });
         }
@@ -153,7 +159,7 @@ impl Mover for GpuMover {
 
     fn ping_pong(&mut self, link: &Link, count: usize) -> Duration {
         if self.route == Route::Nccl {
-            return self.with_clique(link, link.start_clock(), |clique, own, peer| {
+            return self.with_clique(link, |clique, own, peer| {
                 clique.ping_pong(peer, link.serves, &own.outgoing, &mut own.incoming[..count])
             });
         }
@@ -190,6 +196,10 @@ impl Mover for GpuMover {
             gpus.call(index, || slot.upload(wiped, 1));
         }
         wrong
+    }
+
+    fn part(&mut self) {
+        self.clique = None;
     }
 
     fn is_sound(&self) -> bool {

@@ -18,7 +18,12 @@ pub(super) struct Visit {
     pub appointment: Appointment,
     /// It is the first of either end.
     pub is_first_use: bool,
+    /// How many times the usual load it has.
+    pub repeats: u32,
 }
+
+/// The peer, its GPU and this rank's, and what was measured.
+type Received = (u32, Option<(u32, u32)>, Measurement);
 
 /// A rank's neighbours in a ring, and the ring's size.
 type RingSeat = (u32, u32, u32);
@@ -33,6 +38,7 @@ pub(super) fn visits(
         let Meeting { low, high, .. } = appointment.meeting;
         let visit = Visit {
             appointment,
+            repeats: 1,
             is_first_use: are_buffers_new & (have_met.insert(low) | have_met.insert(high)),
         };
         [(low, visit.clone()), (high, visit)]
@@ -47,7 +53,6 @@ impl Sweep<'_> {
             true => Box::new(GpuMover::new(self.gpus.clone(), test, self.setup, self.ranks.rank(), payloads)),
             false => Box::new(payloads),
         };
-        let (counted_before, mut bytes) = (self.rail.as_ref().and_then(|rail| rail.received_bytes()), 0);
         for pass in settings.passes(test) {
             if pass == Pass::Sweep && test.shape() == Shape::Rings {
                 self.run_rings(test, &mut *mover)?;
@@ -56,19 +61,13 @@ impl Sweep<'_> {
             self.play(test, pass, self.own_visits(test, pass)?, |sweep, visit| {
                 let Some(visit) = visit else { return Ok(()) };
                 for (peer, gpus, measurement) in sweep.meet(test, &visit, &mut *mover) {
-                    let (load, endpoints) = (settings.load(test), &sweep.setup.plan.endpoints);
-                    let is_remote =
-                        endpoints[peer as usize].node != endpoints[sweep.ranks.rank() as usize].node;
-                    bytes += if is_remote { load.bytes * u64::from(load.times) } else { 0 };
                     sweep.save_wrong_data(test, peer, gpus, &measurement)?;
                     sweep.journal.save(Record::Pairs(pairs(test, pass, peer, gpus, &measurement)))?;
                 }
                 sweep.journal.save_troubles(sweep.gpus.take_troubles())
             })?;
         }
-        let rail = self.rail.as_ref().filter(|_| test.runs_on_a_rail());
-        let doubt = rail.zip(counted_before).and_then(|(rail, before)| rail.doubt(before, bytes));
-        doubt.map_or(Ok(()), |doubt| self.save_trouble(test, doubt))
+        Ok(())
     }
 
     fn own_visits(&self, test: Test, pass: Pass) -> Result<Vec<Option<Visit>>> {
@@ -77,7 +76,7 @@ impl Sweep<'_> {
             // With an odd count, one rank has its first meeting in the second round.
             let own = |round| {
                 let meeting = schedule::sweep_meeting(size, round, rank)?;
-                Some(Visit { appointment: meeting.into(), is_first_use: round <= size % 2 })
+                Some(Visit { appointment: meeting.into(), repeats: 1, is_first_use: round <= size % 2 })
             };
             return Ok((0..schedule::round_count(size)).map(own).collect());
         }
@@ -86,16 +85,11 @@ impl Sweep<'_> {
             .deal(|| visits(size, journal.campaign.rounds(test, pass, &journal.places), pass == Pass::Sweep))
     }
 
-    /// What this rank measured from its peer, with the peer's GPU and its own.
-    pub(super) fn meet(
-        &self,
-        test: Test,
-        visit: &Visit,
-        mover: &mut dyn Mover,
-    ) -> Vec<(u32, Option<(u32, u32)>, Measurement)> {
+    pub(super) fn meet(&self, test: Test, visit: &Visit, mover: &mut dyn Mover) -> Vec<Received> {
         let (settings, Appointment { meeting, gpus }) = (self.settings(), &visit.appointment);
         let Some(peer) = meeting.partner_of(self.ranks.rank()) else { return Vec::new() };
-        let (link, times) = (Link::with(self.ranks, peer), settings.load(test).times);
+        let (link, times) =
+            (Link::with(self.ranks, peer), settings.load(test).times.saturating_mul(visit.repeats));
         let [low, high] =
             [meeting.low, meeting.high].map(|rank| self.setup.plan.endpoints[rank as usize].gpus.len());
         let gpus = if gpus.is_empty() {
@@ -108,7 +102,11 @@ impl Sweep<'_> {
             mover.turn_to(&link, (own, theirs));
             // A GPU's buffers and connections may be new in any meeting.
             let is_first_use = visit.is_first_use || test.uses_gpus();
-            let mut bandwidth = |ways| Exchange::new(&link, mover, None).bandwidth(ways, times, is_first_use);
+            let mut bandwidth = |ways| {
+                let mut exchange = Exchange::new(&link, mover, None);
+                exchange.is_back_to_back = test == Test::Soak;
+                exchange.bandwidth(ways, times, is_first_use)
+            };
             let measurement = match test.is_latency() {
                 true => Exchange::new(&link, mover, None).latency(times),
                 false if settings.is_simultaneous(test) => bandwidth(Ways::BOTH),
@@ -119,6 +117,7 @@ impl Sweep<'_> {
                     turns.fold(None, Option::or)
                 }
             };
+            mover.part();
             Some((peer, test.uses_gpus().then_some((theirs, own)), measurement?))
         };
         gpus.into_iter().filter_map(measure).collect()

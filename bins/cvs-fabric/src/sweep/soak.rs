@@ -15,6 +15,7 @@ use super::pairs::{Visit, visits};
 use crate::payload::Payloads;
 
 const LONGEST_READING: Duration = Duration::from_secs(30);
+const LONGEST_LAP_SECONDS: f64 = 10.0;
 
 fn now(sample: &Sample) -> Now<'_> {
     Now { host: &sample.host, nic_counters: &sample.nic_counters, log: &sample.log, ignored: &[] }
@@ -60,6 +61,12 @@ impl Sweep<'_> {
     fn run_stages(&mut self, lap: &[Option<Visit>]) -> Result<Vec<f64>> {
         let (mut payloads, seconds) = (self.payloads(Test::Soak), self.settings().soak_seconds);
         let (started, mut shares_done) = (Instant::now(), 0);
+        // A first lap shows how much longer the meetings can be, so that the pauses between them count for little.
+        self.run_lap(lap, &mut payloads)?;
+        let aim = LONGEST_LAP_SECONDS.min(seconds as f64 / f64::from(2 * soak::MOST_STAGES));
+        let repeats = self.ranks.decide(|| ((aim / started.elapsed().as_secs_f64()) as u32).max(1))?;
+        let lengthen = |visit: &Option<Visit>| Some(Visit { repeats, is_first_use: false, ..visit.clone()? });
+        let lap = &Vec::from_iter(lap.iter().map(lengthen));
         let (mut laps, mut stages) = (Vec::new(), Vec::new());
         let mut stage = 0;
         while shares_done < soak::MOST_STAGES || stage < 2 {

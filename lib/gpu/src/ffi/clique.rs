@@ -2,10 +2,14 @@
 
 use std::ffi::c_int;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use super::device::{DeviceBuffer, Gpu};
 use super::nccl::{Comm, Nccl, UniqueId, ncclSum, ncclUint8, ncclUint32};
-use crate::{Result, Vendor};
+use crate::{Error, Result, Vendor};
+
+/// Between looks at the library's own errors and at the clock, so that brief work sees neither.
+const POLLS: u32 = 1024;
 
 /// One process makes it, and hands it to the others.
 pub type CliqueId = [u8; size_of::<UniqueId>()];
@@ -22,11 +26,12 @@ pub enum Collective {
 
 /// The library.
 #[derive(Clone, Copy)]
-pub struct Collectives(&'static Nccl);
+pub struct Collectives(&'static Nccl, Duration);
 
 impl Collectives {
-    pub fn load(vendor: Vendor) -> Result<Collectives> {
-        Ok(Collectives(Box::leak(Box::new(Nccl::load(vendor)?))))
+    /// Work that is not done within `patience` is an error.
+    pub fn load(vendor: Vendor, patience: Duration) -> Result<Collectives> {
+        Ok(Collectives(Box::leak(Box::new(Nccl::load(vendor)?)), patience))
     }
 
     pub fn new_id(self) -> Result<CliqueId> {
@@ -44,12 +49,13 @@ impl Collectives {
             })
         })?;
         let members = gpus.iter().copied().zip(comms).collect();
-        Ok(Clique { nccl: self.0, size: size as usize, members })
+        Ok(Clique { nccl: self.0, patience: self.1, size: size as usize, members })
     }
 }
 
 pub struct Clique {
     nccl: &'static Nccl,
+    patience: Duration,
     size: usize,
     /// Those of this process; none after an error.
     members: Vec<(Gpu, Comm)>,
@@ -139,10 +145,31 @@ impl Clique {
         call!(self.nccl, ncclRecv(to, bytes, ncclUint8, peer as c_int, comm, gpu.stream))
     }
 
+    /// A network error leaves the stream busy for ever, and shows only in the communicator.
+    fn wait(&self, (gpu, comm): (Gpu, Comm)) -> Result<()> {
+        gpu.select()?;
+        let mut waiting_since = None;
+        loop {
+            for _ in 0..POLLS {
+                if gpu.is_idle()? {
+                    return Ok(());
+                }
+            }
+            let status = super::filled(|status| call!(self.nccl, ncclCommGetAsyncError(comm, status)))?;
+            self.nccl.check("the communicator", status)?;
+            if waiting_since.get_or_insert_with(Instant::now).elapsed() > self.patience {
+                return Err(Error::other(format!(
+                    "the library was not done after {} s",
+                    self.patience.as_secs()
+                )));
+            }
+        }
+    }
+
     /// After an error the work in flight may never end, so it is aborted and not awaited.
     fn finish(&mut self, started: Result<()>, members: Range<usize>) -> Result<()> {
         // The library's own kernels were at work, so the status may be the fault of another GPU.
-        let wait = |(gpu, _): &(Gpu, Comm)| gpu.wait().map_err(|error| crate::Error::other(error.message));
+        let wait = |member: &(Gpu, Comm)| self.wait(*member).map_err(|error| Error::other(error.message));
         started.and_then(|()| self.members[members].iter().try_for_each(wait)).inspect_err(|_| {
             self.members.drain(..).for_each(|(_, comm)| drop(call!(self.nccl, ncclCommAbort(comm))));
         })

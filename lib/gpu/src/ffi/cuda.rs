@@ -8,6 +8,7 @@ use crate::{Result, Vendor};
 pub type DeviceAddress = u64;
 
 constants! {
+    CUDA_ERROR_NOT_READY: Status = 600;
     CUDA_SUCCESS: Status = 0;
     CU_STREAM_NON_BLOCKING: c_uint = 1;
 }
@@ -23,6 +24,7 @@ functions! { Functions:
     fn cuCtxSetCurrent(Context) -> Status;
     fn cuStreamCreate(*mut Stream, c_uint) -> Status;
     fn cuStreamSynchronize(Stream) -> Status;
+    fn cuStreamQuery(Stream) -> Status;
     fn cuMemAlloc_v2(*mut DeviceAddress, usize) -> Status;
     fn cuMemFree_v2(DeviceAddress) -> Status;
     fn cuMemHostAlloc(*mut *mut c_void, usize, c_uint) -> Status;
@@ -125,5 +127,14 @@ impl Runtime for Cuda {
 
     unsafe fn wait(&self, stream: Stream) -> Result<()> {
         call!(self, cuStreamSynchronize(stream))
+    }
+
+    unsafe fn is_idle(&self, stream: Stream) -> Result<bool> {
+        let status = unsafe { (self.functions.cuStreamQuery)(stream) };
+        if status == CUDA_ERROR_NOT_READY {
+            Ok(false)
+        } else {
+            self.check("cuStreamQuery", status).map(|()| true)
+        }
     }
 }

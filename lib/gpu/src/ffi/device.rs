@@ -65,8 +65,9 @@ impl Gpu {
         unsafe { self.runtime.select(self.index, self.context) }
     }
 
-    pub(super) fn wait(&self) -> Result<()> {
-        self.select().and_then(|()| unsafe { self.runtime.wait(self.stream) })
+    /// It must have been selected.
+    pub(super) fn is_idle(&self) -> Result<bool> {
+        unsafe { self.runtime.is_idle(self.stream) }
     }
 
     pub fn allocate(&self, bytes: usize) -> Result<DeviceBuffer> {

@@ -8,6 +8,7 @@ use crate::{Result, Vendor};
 pub type CopyKind = c_uint;
 
 constants! {
+    hipErrorNotReady: Status = 600;
     hipSuccess: Status = 0;
     hipMemcpyHostToDevice: CopyKind = 1;
     hipMemcpyDeviceToHost: CopyKind = 2;
@@ -23,6 +24,7 @@ functions! { Functions:
     fn hipSetDevice(c_int) -> Status;
     fn hipStreamCreateWithFlags(*mut Stream, c_uint) -> Status;
     fn hipStreamSynchronize(Stream) -> Status;
+    fn hipStreamQuery(Stream) -> Status;
     fn hipMalloc(*mut *mut c_void, usize) -> Status;
     fn hipFree(*mut c_void) -> Status;
     fn hipHostMalloc(*mut *mut c_void, usize, c_uint) -> Status;
@@ -114,5 +116,14 @@ impl Runtime for Hip {
 
     unsafe fn wait(&self, stream: Stream) -> Result<()> {
         call!(self, hipStreamSynchronize(stream))
+    }
+
+    unsafe fn is_idle(&self, stream: Stream) -> Result<bool> {
+        let status = unsafe { (self.functions.hipStreamQuery)(stream) };
+        if status == hipErrorNotReady {
+            Ok(false)
+        } else {
+            self.check("hipStreamQuery", status).map(|()| true)
+        }
     }
 }

@@ -63,7 +63,7 @@ type Context = *mut c_void;
 const DEVICE_FAULTS: [Status; 3] = [214, 702, 719];
 
 /// What we need of HIP, or of CUDA's driver. A call applies to the GPU that was last selected.
-trait Runtime {
+trait Runtime: Sync {
     fn vendor(&self) -> Vendor;
     fn count(&self) -> Result<c_int>;
     /// The PCI address and the model.
@@ -85,6 +85,7 @@ trait Runtime {
         stream: Stream,
     ) -> Result<()>;
     unsafe fn wait(&self, stream: Stream) -> Result<()>;
+    unsafe fn is_idle(&self, stream: Stream) -> Result<bool>;
 }
 
 /// The first of `names` that loads. The loader's own path comes first, since a site's modules set it.

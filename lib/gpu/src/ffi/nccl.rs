@@ -26,6 +26,7 @@ functions! { Functions:
     fn ncclCommInitRank(*mut Comm, c_int, UniqueId, c_int) -> Status;
     fn ncclCommDestroy(Comm) -> Status;
     fn ncclCommAbort(Comm) -> Status;
+    fn ncclCommGetAsyncError(Comm, *mut Status) -> Status;
     fn ncclGroupStart() -> Status;
     fn ncclGroupEnd() -> Status;
     fn ncclSend(*const c_void, usize, DataType, c_int, Comm, Stream) -> Status;

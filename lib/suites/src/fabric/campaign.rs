@@ -55,10 +55,21 @@ impl Campaign {
             for file in step.files.iter().filter(|file| {
                 endpoints.get(file.rank as usize).is_some_and(|endpoint| endpoint.node == file.node)
             }) {
+                campaign.forget_obstacles(places[file.rank as usize], &file.records);
                 campaign.add(&places, file.rank, &file.records);
             }
         }
         Some(campaign)
+    }
+
+    /// What kept an endpoint out of a test no longer counts once it has taken part.
+    fn forget_obstacles(&mut self, place: u32, later: &[Record]) {
+        let measured = BTreeSet::from_iter(later.iter().filter_map(|record| match record {
+            Record::Pairs(Pairs { test, .. }) | Record::Figure(Figure { test, .. }) => Some(test),
+            _ => None,
+        }));
+        self.records[place as usize]
+            .retain(|record| !matches!(record, Record::Trouble(trouble) if !trouble.is_fault && measured.contains(&trouble.test)));
     }
 
     /// Where each rank of a launch stands among all endpoints.

@@ -41,7 +41,8 @@ impl<'a> Coverage<'a> {
             records.iter().flat_map(|(rank, own)| own.iter().map(move |record| (rank, record)))
         {
             if let Record::Trouble(trouble) = record
-                && trouble.test == test.name()
+                && (trouble.test == test.name()
+                    || (trouble.test == super::WHOLE_RAIL && test.runs_on_a_rail()))
             {
                 coverage.troubles.entry(&ranks[*rank as usize].node).or_default().push(trouble);
             }

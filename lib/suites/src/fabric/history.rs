@@ -207,6 +207,7 @@ fn has_judged(figures: &Figures, node: &String, finding: &Finding) -> bool {
     figures.rows.iter().any(|row| {
         row.nodes.contains(node)
             && (finding.kind != Kind::Gpu || row.device == finding.device)
+            && (finding.kind != Kind::Switch || row.nodes.iter().any(|other| !finding.nodes.contains(other)))
             && row.class.is_some_and(|class| figures.limits[class].bound.is_some())
     })
 }

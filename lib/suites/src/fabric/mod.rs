@@ -22,6 +22,8 @@ mod step;
 #[cfg(test)]
 mod tests;
 mod trial_causes;
+#[cfg(test)]
+mod trial_tests;
 pub mod trials;
 
 pub use campaign::Campaign;
@@ -33,3 +35,5 @@ pub use series::Series;
 pub use settings::{Kernel, Limits, Load, Pairing, Settings};
 
 pub const SUITE: &str = "fabric";
+/// The test of a trouble that concerns all the tests on a rail.
+pub const WHOLE_RAIL: &str = "rail";

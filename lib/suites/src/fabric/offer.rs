@@ -43,13 +43,31 @@ pub fn rails(offers: &[Offer]) -> Vec<String> {
             .or_default()
             .extend((nic.has_link && !nic.is_front_end).then_some(holder));
     }
-    candidates.retain(|_, holders| holders.len() > 1 && 2 * holders.len() >= offers.len());
+    let is_shared = |subnet: &Option<Ipv4Addr>, holders: usize| {
+        2 * holders >= offers.len() && (subnet.is_none() || holders > 1)
+    };
+    candidates.retain(|(_, subnet), holders| is_shared(subnet, holders.len()));
     let has_rdma = candidates.keys().any(|(_, subnet)| subnet.is_none());
     let of_one_kind = candidates.keys().filter(|(_, subnet)| subnet.is_none() == has_rdma);
     let mut names = Vec::from_iter(of_one_kind.map(|(name, _)| (*name).clone()));
     names.sort_by(|a, b| hostlist::natural_order(a, b));
     names.dedup();
     names
+}
+
+/// A remark on the back-end RDMA ports that are not among the `rails`.
+pub fn left_out(offers: &[Offer], rails: &[String]) -> Option<String> {
+    let ports =
+        offers.iter().flat_map(|offer| &offer.nics).filter(|nic| nic.ip.is_none() && !nic.is_front_end);
+    let names = BTreeSet::from_iter(
+        ports.map(|nic| nic.name.as_str()).filter(|name| !rails.iter().any(|rail| rail == name)),
+    );
+    (!names.is_empty()).then(|| {
+        format!(
+            "Not tested, since most nodes have no link there: {}. Name a port in --rails to require it.",
+            Vec::from_iter(names).join(", ")
+        )
+    })
 }
 
 #[cfg(test)]
@@ -90,5 +108,7 @@ mod tests {
             ["mlx5_0", "mlx5_1"],
             "one that is down on one node counts, and one never cabled does not"
         );
+        assert!(left_out(&offers, &rails(&offers)).unwrap().contains("no link there: mlx5_2."));
+        assert_eq!(rails(&offers[..2]), ["mlx5_0", "mlx5_1"], "also on one node of two");
     }
 }

@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{Check, Status};
 use cvs_judge::finding::{self, Finding, Kind};
+use cvs_judge::pairwise::Matrix;
 use cvs_model::rundir::Step;
+use cvs_model::text::figure;
 
-use super::{SUITE, history};
+use super::{SUITE, Test, history};
 use crate::{LAUNCH, Overrides};
 
 /// Takes the steps oldest first.
@@ -42,8 +44,41 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
         all.warnings.extend(finding::across_rails(warnings));
         all.findings = finding::join(all.findings, |_, _| true);
     }
+    all.warnings.extend(slow_rails(&all.matrices));
     all.checks.extend(never_launched(steps));
     all
+}
+
+/// A rail that is slow on every node sets its own median, and shows only beside the others. They may differ by design.
+fn slow_rails(matrices: &[Matrix]) -> Vec<Finding> {
+    const LEAST_SHARE: f64 = 0.8;
+    let mut latest = BTreeMap::new();
+    for matrix in matrices.iter().filter(|matrix| matrix.test == Test::Bandwidth.name()) {
+        let median = matrix.limits.iter().filter_map(|limit| limit.median).next_back();
+        latest.extend(matrix.rail.as_ref().zip(median).map(|(rail, median)| (rail, (matrix, median))));
+    }
+    let warning = |(&rail, &(matrix, median)): (&&String, &(&Matrix, f64))| {
+        let is_alike =
+            |other: &Matrix| (other.size_bytes, other.variant) == (matrix.size_bytes, matrix.variant);
+        let mut all =
+            Vec::from_iter(latest.values().filter(|(other, _)| is_alike(other)).map(|(_, median)| *median));
+        let usual = matrix.better.ranked(&mut all, 0.25).filter(|usual| median < LEAST_SHARE * usual)?;
+        let summary =
+            format!("the whole rail is slow: {} MB/s against {} on others", figure(median), figure(usual));
+        Some(Finding {
+            code: format!("{SUITE}.slow_rail"),
+            kind: Kind::Cluster,
+            nodes: BTreeSet::from_iter(matrix.endpoints.iter().map(|endpoint| endpoint.node.clone()))
+                .into_iter()
+                .collect(),
+            device: Some(rail.clone()),
+            evidence: vec![summary.clone()],
+            summary,
+            advice: "If the rails should be alike, check this one's switches, and set min_bandwidth.".into(),
+            checks: vec![format!("{SUITE}/{}", matrix.test)],
+        })
+    };
+    latest.iter().filter_map(warning).collect()
 }
 
 /// The checks of the rails that a step said would follow it, and that did not.

@@ -288,18 +288,21 @@ impl<'a> Series<'a> {
 
     /// Directions that passed the sweep, to be measured again beside suspects that their retests did not clear.
     pub fn controls(&self) -> Vec<(u32, u32)> {
-        let suspects =
-            BTreeSet::from_iter(self.suspects().into_iter().filter(|_| self.tolerance().is_none()));
-        let mut controls = Vec::new();
-        for class in BTreeSet::from_iter(suspects.iter().map(|&(from, to)| self.class(from, to))) {
-            let passed =
-                |(from, to)| self.link(from, to).attempt == 0 && self.status(from, to, true) == Status::Pass;
-            let good =
-                self.directions().filter(|&(from, to)| self.class(from, to) == class && passed((from, to)));
-            let good = Vec::from_iter(good);
-            controls.extend(good.iter().step_by((good.len() / CONTROLS).max(1)).cycle().take(CONTROLS));
+        let suspects = self.suspects().into_iter().filter(|_| self.tolerance().is_none());
+        let mut good = BTreeMap::from_iter(suspects.map(|(from, to)| (self.class(from, to), Vec::new())));
+        for (from, to) in self.directions() {
+            let passed = |_: &&mut Vec<_>| {
+                self.link(from, to).attempt == 0 && self.status(from, to, true) == Status::Pass
+            };
+            good.get_mut(&self.class(from, to))
+                .filter(passed)
+                .into_iter()
+                .for_each(|of_class| of_class.push((from, to)));
         }
-        controls
+        good.values()
+            .flat_map(|good| good.iter().step_by((good.len() / CONTROLS).max(1)).cycle().take(CONTROLS))
+            .copied()
+            .collect()
     }
 
     fn status(&self, from: u32, to: u32, finished: bool) -> Status {

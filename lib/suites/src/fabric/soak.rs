@@ -111,7 +111,7 @@ pub fn judge(settings: &Settings, ranks: &[Endpoint], records: &[(u32, &[Record]
     let fallen = Vec::from_iter(drifts.iter().filter(|row| row.status != Status::Pass));
     // A node's value is that of its best partner, so it falls alone only by its own fault.
     let groups =
-        if fallen.len() == drifts.len() { fallen.chunks(fallen.len().max(1)) } else { fallen.chunks(1) };
+        if 2 * fallen.len() > drifts.len() { fallen.chunks(fallen.len().max(1)) } else { fallen.chunks(1) };
     for rows in groups {
         let mut nodes = Vec::from_iter(rows.iter().flat_map(|row| row.nodes.clone()));
         nodes.dedup();
@@ -133,7 +133,7 @@ pub fn judge(settings: &Settings, ranks: &[Endpoint], records: &[(u32, &[Record]
         unit,
         better: Better::Higher,
         size_bytes: settings.bsize,
-        variant: String::new(),
+        variant: format!("{} s", settings.soak_seconds),
         rail: settings.rail.clone(),
         method,
         rows,

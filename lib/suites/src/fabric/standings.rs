@@ -52,8 +52,8 @@ pub struct Standings<'a> {
     pub(super) ranks: &'a [Endpoint],
     pub(super) subjects: Vec<Subject<'a>>,
     bounds: BTreeMap<Class<'a>, Bounds>,
-    /// The classes in which a good subject did badly when it was measured again.
-    unsteady: BTreeSet<Class<'a>>,
+    /// By class, the worst value that a good subject gave when it was measured again, if that fell short.
+    unsteady: BTreeMap<Class<'a>, f64>,
 }
 
 impl<'a> Standings<'a> {
@@ -90,11 +90,19 @@ impl<'a> Standings<'a> {
             Vec::from_iter(subjects.into_values().filter(|subject| !subject.attempts.is_empty()));
         subjects.sort_by(|a, b| hostlist::natural_order(&a.figure().trial, &b.figure().trial));
         let mut standings =
-            Standings { test, settings, ranks, subjects, bounds: BTreeMap::new(), unsteady: BTreeSet::new() };
+            Standings { test, settings, ranks, subjects, bounds: BTreeMap::new(), unsteady: BTreeMap::new() };
         standings.bounds = standings.bounds();
-        let failed_control =
-            |subject: &&Subject| !subject.control.is_empty() && !standings.passes(subject, &subject.control);
-        standings.unsteady = standings.subjects.iter().filter(failed_control).map(Subject::class).collect();
+        // A control of a node measures its bad parts too.
+        let is_a_failed_control = |subject: &&Subject| {
+            standings.passes(subject, subject.sweep())
+                && !subject.control.is_empty()
+                && !standings.passes(subject, &subject.control)
+        };
+        let controls = standings.subjects.iter().filter(is_a_failed_control);
+        let mut controls =
+            Vec::from_iter(controls.map(|subject| (subject.class(), standings.value(&subject.control))));
+        controls.sort_by(|a, b| test.better().best_first(a.1, b.1));
+        standings.unsteady = controls.into_iter().collect();
         standings
     }
 
@@ -109,12 +117,21 @@ impl<'a> Standings<'a> {
             _ => "scopes",
         };
         let bounds = |(&class, own): (&Class<'a>, &Vec<(u32, u32, f64)>)| {
-            // A group with no equal must still do as well as larger ones.
-            let pool =
-                classes.range(class..=(class.0, class.1, if own.len() == 1 { u32::MAX } else { class.2 }));
-            let values = Vec::from_iter(pool.flat_map(|(_, values)| values).copied());
-            let mut bounds = Bounds::new(self.test, self.settings, &values, peers);
-            bounds.of_peers.take_if(|_| values.len() == 1);
+            let mut bounds = Bounds::new(self.test, self.settings, own, peers);
+            bounds.of_peers.take_if(|_| own.len() == 1);
+            // A group must also do as well as larger ones: it may have no equal, or share a scope with all its equals.
+            let larger = classes.range(class..=(class.0, class.1, u32::MAX)).skip(1);
+            let of_larger = Bounds::new(
+                self.test,
+                self.settings,
+                &Vec::from_iter(larger.flat_map(|(_, values)| values).copied()),
+                "larger scopes",
+            );
+            if of_larger.of_peers.as_ref().is_some_and(|theirs| {
+                bounds.of_peers.as_ref().is_none_or(|own| self.test.better().meets(theirs.0, own.0))
+            }) {
+                (bounds.median, bounds.of_peers) = (of_larger.median, of_larger.of_peers);
+            }
             // A limit on memory bandwidth is the whole node's.
             let is_a_part =
                 self.test == Test::Memory && self.subjects[own[0].0 as usize].figure().device.is_some();
@@ -182,10 +199,13 @@ impl<'a> Standings<'a> {
     pub(super) fn status(&self, subject: &Subject<'a>, finished: &dyn Fn(u32) -> bool) -> Status {
         let ((number, attempt), bounds) = (self.counted(subject), &self.bounds[&subject.class()]);
         let value = self.value(attempt);
-        // Any rank's wait holds up them all.
-        let waited = attempt.values().map(|figure| f64::from(figure.cpu_wait)).sum();
+        // As with a pair, one rank's wait holds up another.
+        let waited = attempt.values().map(|figure| f64::from(figure.cpu_wait)).fold(0.0, f64::max)
+            * attempt.len().min(2) as f64;
+        let is_like_a_control =
+            |&control: &f64| self.test.better().meets(value, super::bounds::near(self.test, control));
         let may_be_noise = self.settings.limits.tolerance(self.test).is_none()
-            && (self.unsteady.contains(&subject.class())
+            && (self.unsteady.get(&subject.class()).is_some_and(is_like_a_control)
                 || bounds.blame_the_scheduler(self.test, self.settings, value, waited));
         match bounds.are_met_by(value) {
             _ if !subject.wrong.is_empty() => Status::Fail,

@@ -86,10 +86,14 @@ impl Results<'_> {
             warnings: inconclusive(test, nodes, counted(doubtful.len(), "direction"), "pairs", evidence)
                 .into_iter()
                 .collect(),
-            notes: [series.faster_pairs(), pairing::note(test, self.settings, &matrix)]
-                .into_iter()
-                .flatten()
-                .collect(),
+            notes: [
+                only_under_load(test, matrix.cells.iter().map(|cell| (cell.first, cell.status))),
+                series.faster_pairs(),
+                pairing::note(test, self.settings, &matrix),
+            ]
+            .into_iter()
+            .flatten()
+            .collect(),
             had_a_yardstick,
             unjudged: Some((test, unjudged)),
             matrix: Some(matrix),
@@ -163,6 +167,9 @@ impl Results<'_> {
             unjudged.extend(
                 figures.rows.iter().filter(has_no_bound).filter(is_whole).flat_map(|row| row.nodes.clone()),
             );
+            outcome
+                .notes
+                .extend(only_under_load(test, figures.rows.iter().map(|row| (row.first, row.status))));
             outcome.figures.push(figures);
         }
         Outcome { unjudged: Some((test, unjudged)), ..outcome }
@@ -211,6 +218,14 @@ fn incomplete_nodes<'a>(
         );
     }
     reasons
+}
+
+/// A retest thins out the traffic, which in these tests is part of what is measured.
+fn only_under_load(test: Test, values: impl Iterator<Item = (Option<f64>, Status)>) -> Option<String> {
+    let cleared = values.filter(|(first, status)| first.is_some() && *status == Status::Pass).count();
+    (cleared > 0 && matches!(test.shape(), Shape::Rings | Shape::ScopePairs)).then(|| {
+        format!("In {}, {} fell short beside other traffic and passed alone, as on an oversubscribed fabric; -x judges the first values.", test.name(), counted(cleared, "value"))
+    })
 }
 
 fn inconclusive(

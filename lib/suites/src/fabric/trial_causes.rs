@@ -94,18 +94,28 @@ impl TrialCauses<'_> {
             }
         }
         let switches = Vec::from_iter(standings.ranks.iter().map(|endpoint| &endpoint.switches[..]));
-        // No pair lies within a leaf, so only a leaf mate that crosses well clears the uplink.
-        let has_a_good_mate = |rank: usize| {
+        // No pair lies within a leaf, so the uplink is cleared only by leaf mates that do well under the same load.
+        let has_good_mates = |rank: usize, of_rows: &BTreeSet<usize>| {
             let is_mate = |other: usize| other != rank && switches[other] == switches[rank];
-            !(0..switches.len()).any(is_mate)
-                || observations.iter().any(|seen| !seen.bad && (is_mate(seen.from) || is_mate(seen.to)))
+            let beside = observations
+                .iter()
+                .zip(&rows)
+                .filter(|(seen, row)| of_rows.contains(row) && (is_mate(seen.from) || is_mate(seen.to)));
+            let (bad, good): (Vec<_>, Vec<_>) = beside.partition(|(seen, _)| seen.bad);
+            good.len() > bad.len() || (bad.is_empty() && !(0..switches.len()).any(is_mate))
+        };
+        let has_bad_mates = |rank: usize| {
+            observations.iter().any(|seen| {
+                seen.bad
+                    && [seen.from, seen.to].iter().any(|&end| end != rank && switches[end] == switches[rank])
+            })
         };
         let (mut named, mut unexplained) = (Vec::new(), BTreeMap::<usize, BTreeSet<u32>>::new());
         let mut uplinks: BTreeMap<&String, BTreeSet<usize>> = BTreeMap::new();
         for diagnosis in diagnosis::diagnose(&switches, &observations) {
             let of_rows = BTreeSet::from_iter(diagnosis.explains.iter().map(|&index| rows[index]));
             match diagnosis.cause {
-                Cause::Node { node, .. } if has_a_good_mate(node) => {
+                Cause::Node { node, .. } if has_good_mates(node, &of_rows) => {
                     named.push(self.finding(
                         Kind::Node,
                         standings.nodes([node as u32]),
@@ -113,7 +123,7 @@ impl TrialCauses<'_> {
                         NODE_ADVICE,
                     ));
                 }
-                Cause::Node { node, .. } if !switches[node].is_empty() => {
+                Cause::Node { node, .. } if !switches[node].is_empty() && has_bad_mates(node) => {
                     uplinks.entry(&switches[node][switches[node].len() - 1]).or_default().extend(of_rows);
                 }
                 Cause::Switch { names, nodes } => {

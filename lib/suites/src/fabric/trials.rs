@@ -74,6 +74,16 @@ fn between_scopes(settings: &Settings, mut scopes: Vec<Trial>) -> Vec<Vec<Trial>
             .filter_map(|scope| schedule::sweep_meeting(count, round, scope).filter(|met| met.low == scope));
         passes.insert(round + 1, meetings.map(|met| (met.low as usize, met.high as usize)).collect());
     }
+    // A scope that is much larger than the others needs more passes for each of its nodes to have a turn.
+    let size = |scope: usize| scopes[scope].ranks.len();
+    let mut by_size = Vec::from_iter(0..scopes.len());
+    by_size.sort_by_key(|&scope| size(scope));
+    if let ([.., second, largest], true) = (&by_size[..], settings.scope_order.is_empty()) {
+        let others: usize = by_size[..by_size.len() - 1].iter().map(|&scope| size(scope)).sum();
+        for _ in 0..size(*largest).saturating_sub(others).div_ceil(size(*second).max(1)) {
+            passes.insert(passes.len() as u32 + 1, vec![(*largest.min(second), *largest.max(second))]);
+        }
+    }
     // The larger scope's nodes take turns from pass to pass.
     let mut used = vec![0; scopes.len()];
     let mut trial = |pass: u32, (a, b): (usize, usize)| {

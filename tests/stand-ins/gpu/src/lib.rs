@@ -6,7 +6,8 @@
 //!   STAND_IN_GPU_MAPPED=1           GPU addresses work on the host too, as they do for a GPU-aware MPI
 //!
 //! The faults are `slow`, `corrupt` (what arrives in it), `deaf` (copies do nothing), `ecc`, `hang`, `full`,
-//! `absent` (the node has no GPU) and `unreachable` (it cannot join a communicator).
+//! `absent` (the node has no GPU), `wedged` (counting them never ends), `unreachable` (it cannot join a communicator)
+//! and `lossy` (what it sends is lost, which only its communicator tells).
 
 #![allow(non_snake_case, clippy::missing_safety_doc)]
 
@@ -27,19 +28,28 @@ const INVALID_VALUE: c_int = 1;
 const OUT_OF_MEMORY: c_int = 2;
 const NO_DEVICE: c_int = 100;
 const ECC_ERROR: c_int = 214;
+const NOT_READY: c_int = 600;
 
 type Work = Box<dyn FnOnce() -> c_int + Send>;
 
-/// Each allocation's GPU and memory, by its address. Pinned memory has no GPU.
-static MEMORY: Mutex<BTreeMap<usize, (Option<c_int>, Vec<u32>)>> = Mutex::new(BTreeMap::new());
+/// The GPU and the memory. Pinned memory has no GPU.
+type Allocation = (Option<c_int>, Vec<u32>);
+
+/// By address.
+static MEMORY: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
 /// What each GPU's one stream has yet to do.
 static QUEUES: Mutex<BTreeMap<c_int, Vec<Work>>> = Mutex::new(BTreeMap::new());
+
+/// The work that a query has started.
+static RUNNING: Mutex<Option<std::sync::mpsc::Receiver<c_int>>> = Mutex::new(None);
 
 /// Or-ed into a GPU's addresses, it makes them ones that no process can have.
 static UNMAPPED: LazyLock<usize> =
     LazyLock::new(|| if std::env::var_os("STAND_IN_GPU_MAPPED").is_some() { 0 } else { 1 << 55 });
 
 thread_local! {
+    /// Aborted work still has its buffers, so none is freed after that.
+    static HAS_ABORTED: Cell<bool> = const { Cell::new(false) };
     static SELECTED: Cell<c_int> = const { Cell::new(0) };
 }
 
@@ -49,6 +59,9 @@ fn has_fault(name: &str, gpu: c_int) -> bool {
 }
 
 fn count() -> c_int {
+    while has_fault("wedged", 0) {
+        std::thread::park();
+    }
     let count = std::env::var("STAND_IN_GPUS").map_or(2, |count| count.parse().unwrap());
     if has_fault("absent", 0) { 0 } else { count }
 }
@@ -64,7 +77,16 @@ fn allocate(gpu: Option<c_int>, bytes: usize) -> Result<usize, c_int> {
 }
 
 fn free(address: usize) -> c_int {
-    MEMORY.lock().unwrap().remove(&address).map_or(INVALID_VALUE, |_| 0)
+    MEMORY
+        .lock()
+        .unwrap()
+        .remove(&address)
+        .map(|memory| {
+            if HAS_ABORTED.get() {
+                std::mem::forget(memory)
+            }
+        })
+        .map_or(INVALID_VALUE, |()| 0)
 }
 
 /// The memory behind an address, if that much of it is the GPU's.
@@ -128,4 +150,21 @@ fn wait() -> c_int {
     }
     let threads = Vec::from_iter(queues.into_values().map(|queue| std::thread::spawn(move || run(queue))));
     threads.into_iter().map(|thread| thread.join().unwrap()).max().unwrap_or(0)
+}
+
+fn query() -> c_int {
+    let mut running = RUNNING.lock().unwrap();
+    let start = || {
+        let (done, status) = std::sync::mpsc::channel();
+        std::thread::spawn(move || done.send(wait()));
+        status
+    };
+    let status = running.get_or_insert_with(start).recv_timeout(Duration::from_micros(200));
+    running.take_if(|_| status.is_ok());
+    status.unwrap_or(NOT_READY)
+}
+
+fn abort() {
+    HAS_ABORTED.set(true);
+    RUNNING.lock().unwrap().take();
 }

@@ -31,8 +31,11 @@ pub struct Comm {
 }
 
 impl Comm {
-    /// It never blocks: a thread for each peer does the writing.
+    /// On a sound GPU it never blocks: a thread for each peer does the writing.
     fn send(&self, peer: c_int, data: &[u8]) {
+        while has_fault("lossy", self.gpu) {
+            std::thread::park();
+        }
         let connect = || {
             let (path, rank, (sender, messages)) =
                 (self.directory.join(peer.to_string()), self.rank, channel::<Vec<u8>>());
@@ -146,7 +149,9 @@ export! {
         place.write(Box::into_raw(Box::new(join(size, id, rank))));
         0
     };
-    ncclCommDestroy | ncclCommAbort (comm: *mut Comm) => { drop(Box::from_raw(comm)); 0 };
+    ncclCommDestroy(comm: *mut Comm) => { drop(Box::from_raw(comm)); 0 };
+    ncclCommAbort(_comm: *mut Comm) => { crate::abort(); 0 };
+    ncclCommGetAsyncError(comm: &Comm, place: *mut c_int) => { place.write(if has_fault("lossy", comm.gpu) { SYSTEM_ERROR } else { 0 }); 0 };
     ncclGroupStart | ncclGroupEnd () => 0;
     ncclSend(from: usize, bytes: usize, _kind: c_uint, peer: c_int, comm: &'static Comm, stream: usize) =>
         comm.point_to_point(from, bytes, stream, move |memory| comm.send(peer, memory));

@@ -54,6 +54,7 @@ export! {
     cuCtxSetCurrent(context: usize) => select(gpu_of(context));
     hipStreamCreateWithFlags | cuStreamCreate (place: *mut usize, _flags: c_uint) => give(place, Ok(SELECTED.get() as usize + 1));
     hipStreamSynchronize | cuStreamSynchronize (_stream: usize) => wait();
+    hipStreamQuery | cuStreamQuery (_stream: usize) => crate::query();
     hipMalloc | cuMemAlloc_v2 (place: *mut usize, bytes: usize) => give(place, allocate(Some(SELECTED.get()), bytes));
     hipHostMalloc | cuMemHostAlloc (place: *mut usize, bytes: usize, _flags: c_uint) => give(place, allocate(None, bytes));
     hipFree | hipHostFree | cuMemFree_v2 | cuMemFreeHost (address: usize) => free(address);

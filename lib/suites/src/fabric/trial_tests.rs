@@ -1,0 +1,220 @@
+//! The tests that are not pairwise, on made-up figures that go through the real passes and rules.
+
+use std::collections::BTreeSet;
+
+use cvs_judge::assessment::{Assessment, Verdict};
+use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
+use cvs_model::record::{Figure, Record, Trouble};
+use cvs_model::rundir::Step;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::trials::{Trial, planned};
+use super::*;
+use crate::Overrides;
+
+fn leaves(sizes: &[usize]) -> Vec<Endpoint> {
+    let leaf_of = sizes.iter().enumerate().flat_map(|(leaf, &size)| std::iter::repeat_n(leaf, size));
+    let endpoint = |(node, leaf): (usize, usize)| Endpoint {
+        switches: vec![format!("leaf{leaf}")],
+        gpus: vec!["a".into(), "b".into()],
+        ..Endpoint::of_node(&format!("n{node}"))
+    };
+    leaf_of.enumerate().map(endpoint).collect()
+}
+
+fn only(test: Test) -> Settings {
+    Settings { tests: vec![test], ..Settings::default() }
+}
+
+fn step(campaign: Campaign, id: &str) -> Step {
+    let (endpoints, config) = (campaign.endpoints.clone(), serde_json::to_value(&campaign.settings).unwrap());
+    let launch =
+        Launch::now(SUITE, endpoints.iter().map(|endpoint| endpoint.node.clone()).collect(), Vec::new());
+    let plan =
+        Plan { endpoints, config, seed: 0, purpose: Purpose::Sweep, notes: Vec::new(), mpi_library: None };
+    campaign.into_step(id.into(), launch, plan)
+}
+
+/// `measure` gives the figures of the rank at a place in a trial.
+fn run(settings: Settings, ranks: &[Endpoint], measure: impl Fn(Pass, &Trial, usize) -> Vec<Figure>) -> Step {
+    let (test, mut campaign) = (settings.tests[0], Campaign::new(settings.clone()));
+    let places = campaign.place(ranks);
+    for pass in settings.passes(test) {
+        for trial in campaign.trials(test, pass, &places).into_iter().flatten() {
+            let size = (trial.ranks.len() / if test == Test::Bisection { 2 } else { 1 }) as u32;
+            let (name, attempt, control) = (test.name(), pass.attempt(), pass == Pass::Control);
+            let record = |figure| {
+                Record::Figure(Figure {
+                    test: name.into(),
+                    attempt,
+                    control,
+                    trial: trial.name.clone(),
+                    size,
+                    ..figure
+                })
+            };
+            for (place, &rank) in trial.ranks.iter().enumerate() {
+                campaign.add(
+                    &places,
+                    rank,
+                    &Vec::from_iter(measure(pass, &trial, place).into_iter().map(record)),
+                );
+            }
+        }
+    }
+    step(campaign, "s")
+}
+
+fn of(value: f64) -> Figure {
+    Figure { value, ..Figure::default() }
+}
+
+fn judged(steps: &[&Step]) -> Assessment {
+    assess(steps, &Overrides::default())
+}
+
+fn places(step: &Step) -> Vec<String> {
+    judged(&[step]).findings.iter().map(|finding| finding.place()).collect()
+}
+
+/// `rate` takes the pairs in the trial, and the two ends of one.
+fn bisection(sizes: &[usize], rate: impl Fn(usize, [&Endpoint; 2]) -> f64) -> Step {
+    let ranks = leaves(sizes);
+    run(only(Test::Bisection), &ranks, |_, trial, place| {
+        let pairs = trial.ranks.len() / 2;
+        let ends = [place, (place + pairs) % (2 * pairs)].map(|place| trial.ranks[place]);
+        let value = rate(pairs, ends.map(|rank| &ranks[rank as usize]));
+        vec![Figure { peer: Some(ends[1]), cpu_wait: 0.01, ..of(value) }]
+    })
+}
+
+#[test]
+fn a_slow_gpu_fails_on_any_node_though_its_nodes_control_measures_it_again() {
+    for (nodes, slow) in [(1, 0), (3, 0), (3, 2)] {
+        let step = run(only(Test::GpuMemory), &leaves(&[nodes]), |_, trial, _| {
+            let gpu = |(name, value): (&str, f64)| Figure { device: Some(name.into()), ..of(value) };
+            [("a", 50e3), ("b", if trial.ranks == [slow] { 12e3 } else { 50e3 })].map(gpu).into()
+        });
+        assert_eq!(places(&step), [format!("n{slow} GPU b")]);
+    }
+}
+
+#[test]
+fn a_lost_memory_channel_fails_and_an_unsteady_control_excuses_only_its_like() {
+    let memory = |slow: f64, control: f64| {
+        run(only(Test::Memory), &leaves(&[4]), |pass, trial, _| {
+            vec![of(if trial.ranks == [2] {
+                slow
+            } else if pass == Pass::Control {
+                control
+            } else {
+                400e3
+            })]
+        })
+    };
+    assert_eq!(places(&memory(400e3 * 11.0 / 12.0, 400e3)), ["n2"]);
+    assert_eq!(places(&memory(200e3, 365e3)), ["n2"]);
+    let excused = judged(&[&memory(360e3, 365e3)]);
+    assert_eq!((excused.verdict(), excused.warnings.len()), (Verdict::Pass, 1));
+}
+
+#[test]
+fn a_weak_uplink_is_the_switchs_fault_even_where_a_light_load_passes_or_its_leaf_is_the_smallest() {
+    let crosses = |leaf: &str, ends: [&Endpoint; 2]| ends.iter().any(|end| end.switches[0] == leaf);
+    let halved =
+        bisection(
+            &[16, 16, 16, 16, 2],
+            |pairs, ends| if pairs > 8 && crosses("leaf1", ends) { 25e3 } else { 50e3 },
+        );
+    assert_eq!(places(&halved), ["switch leaf1 (above n[16-31])"]);
+    let smallest = bisection(&[16, 16, 16, 12], |_, ends| if crosses("leaf3", ends) { 5e3 } else { 50e3 });
+    assert_eq!(places(&smallest), ["switch leaf3 (above n[48-59])"]);
+    let one_node =
+        bisection(&[4, 4, 4, 4], |_, ends| if ends.iter().any(|end| end.node == "n5") { 5e3 } else { 50e3 });
+    assert_eq!(places(&one_node), ["n5"]);
+    assert_eq!(
+        judged(&[&bisection(&[16, 16, 2], |pairs, _| if pairs > 8 { 25e3 } else { 50e3 })]).verdict(),
+        Verdict::Pass
+    );
+}
+
+#[test]
+fn a_scope_is_held_to_its_equals_and_to_larger_ones_but_not_to_smaller_ones() {
+    let times = |times: [f64; 3]| {
+        let of_leaf = |trial: &Trial| times[trial.name[4..].parse::<usize>().unwrap()];
+        places(&run(only(Test::AllReduce), &leaves(&[8, 4, 2]), |_, trial, _| vec![of(of_leaf(trial))]))
+    };
+    assert_eq!(times([30.0, 10.0, 3.0]), [""; 0]);
+    assert_eq!(times([9.0, 6.0, 30.0]), ["one or more of n[12-13]"]);
+}
+
+fn soak(seconds: u64, falls: &[f64]) -> Step {
+    let limits = Limits { of_tests: [(Test::Soak, 10.0)].into(), ..Limits::default() };
+    let mut campaign = Campaign::new(Settings { soak_seconds: seconds, limits, ..only(Test::Soak) });
+    let places = campaign.place(&leaves(&[falls.len()]));
+    for (rank, fall) in (0..).zip(falls) {
+        let stage = |(stage, value)| {
+            Record::Figure(Figure { test: "soak".into(), variant: soak::stage_name(stage), ..of(value) })
+        };
+        campaign.add(&places, rank, &Vec::from_iter((0..).zip([100.0, 100.0, 100.0 - fall]).map(stage)));
+    }
+    step(campaign, &seconds.to_string())
+}
+
+#[test]
+fn a_drift_of_most_nodes_is_the_clusters_and_a_shorter_soak_clears_none() {
+    assert_eq!(places(&soak(7200, &[12.0, 12.0, 12.0, 9.0])), ["all nodes (n[0-2])"]);
+    let faded = soak(7200, &[0.0, 30.0, 0.0]);
+    assert_eq!(places(&faded), ["n1"]);
+    assert_eq!(judged(&[&faded, &soak(5, &[0.0; 3])]).verdict(), Verdict::Fail);
+    assert_eq!(judged(&[&faded, &soak(7200, &[0.0; 3])]).verdict(), Verdict::Pass);
+}
+
+#[test]
+fn an_obstacle_that_is_gone_when_the_run_resumes_no_longer_counts() {
+    let (ranks, mut campaign) = (leaves(&[1]), Campaign::new(only(Test::Memory)));
+    let places = campaign.place(&ranks);
+    let trouble = Trouble { test: "mb".into(), device: None, message: "no room".into(), is_fault: false };
+    campaign.add(&places, 0, &[Record::Trouble(trouble)]);
+    let first = step(campaign, "first");
+    assert_eq!(judged(&[&first]).verdict(), Verdict::Incomplete);
+    let resumed =
+        run(Settings { continues: Some("first".into()), ..only(Test::Memory) }, &ranks, |_, _, _| {
+            vec![of(1.0)]
+        });
+    assert_eq!(judged(&[&first, &resumed]).verdict(), Verdict::Pass);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), cases: 64, ..ProptestConfig::default() })]
+
+    #[test]
+    fn bisection_meets_every_two_scopes_and_uses_every_node_and_none_twice_at_once(sizes in prop::collection::vec(1..12usize, 2..7)) {
+        let (ranks, mut used, mut met) = (leaves(&sizes), BTreeSet::new(), BTreeSet::new());
+        for round in planned(Test::Bisection, &only(Test::Bisection), &ranks) {
+            let busy = Vec::from_iter(round.iter().flat_map(|trial| trial.ranks.clone()));
+            prop_assert_eq!(BTreeSet::from_iter(&busy).len(), busy.len());
+            used.extend(busy);
+            let leaves_of = |half: &[u32]| BTreeSet::from_iter(half.iter().map(|&rank| &ranks[rank as usize].switches));
+            met.extend(round.iter().map(|trial| Vec::from_iter(trial.ranks.chunks(trial.ranks.len() / 2).flat_map(leaves_of))));
+        }
+        prop_assert!(met.iter().all(|leaves| leaves.len() == 2 && leaves[0] != leaves[1]));
+        prop_assert_eq!((used.len(), met.len()), (ranks.len(), sizes.len() * (sizes.len() - 1) / 2));
+    }
+
+    #[test]
+    fn every_rank_is_in_one_ring_of_each_size_and_the_last_ring_has_all(count in 2..70u32, seed: u64) {
+        for test in [Test::RingsInOrder, Test::RingsAtRandom] {
+            let rounds = rings(test, count, seed);
+            prop_assert_eq!(rounds.last().map(Vec::len), Some(1));
+            for (power, round) in (1..).zip(rounds) {
+                let mut all = round.concat();
+                prop_assert!(test == Test::RingsAtRandom || all.is_sorted());
+                all.sort_unstable();
+                prop_assert_eq!(all, Vec::from_iter(0..count));
+                prop_assert!(round.iter().all(|ring| (2..=(1 << power) + 1).contains(&ring.len())));
+            }
+        }
+    }
+}
