@@ -1,5 +1,5 @@
 #!/bin/bash
-# Measures bandwidth and latency between every pair of nodes, and writes RUN_DIR/report.html.
+# Measures bandwidth and latency between every pair of nodes, or what -d selects, and writes RUN_DIR/report.html.
 #
 #   sbatch -N8 -p PARTITION share/fabric.sbatch [--out RUN_DIR] [--config FILE] [-- FLAGS FOR cvs-fabric]
 #

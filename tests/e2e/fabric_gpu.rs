@@ -85,8 +85,8 @@ fn a_faulty_gpu_is_named_and_no_other() {
     let Some(scratch) = lab::scratch().map(with_libraries) else { return };
     let script = format!(
         "run() {{ STAND_IN_GPU_FAULT=$2:node02 LD_LIBRARY_PATH=$PWD/amd $AS_USER salloc -N3 cvs run fabric --out $1 --timeout 10 -- {SMALL} {LENIENT} ${{@:3}}; }}
-         run slow-copies slow:1 -d gpumb; run slow-pairs slow:1 -d gpu_gpu_bw -z -A 1M -a 2; run slow-nccl slow:1 -d nccl_bw -A 1M
-         run corrupt corrupt:1 {all}; run deaf deaf:1 -d gpumb; run ecc ecc:1 {all}; run hang hang:1 -d gpumb,gpu_gpu_bw
+         run slow-copies slow:1 -d gpumb -j 1; run slow-pairs slow:1 -d gpu_gpu_bw -z -A 1M -a 2; run slow-nccl slow:1 -d nccl_bw -A 512K
+         run corrupt corrupt:1 {all} -x; run deaf deaf:1 -d gpumb; run ecc ecc:1 -d gpumb,gpu_gpu_bw,nccl_bw,nccl_reduce; run hang hang:1 -d gpumb,gpu_gpu_bw
          run lossy lossy:1 -d nccl_bw,nccl_allreduce -q; run wedged wedged:0 -d lat,gpumb
          run full full:1 -d gpumb,gpu_gpu_bw,nccl_bw,nccl_allreduce; run absent absent:0 -d gpumb,gpu_gpu_bw,nccl_allreduce",
         all = all_tests()

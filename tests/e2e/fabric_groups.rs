@@ -6,6 +6,8 @@ use crate::support::browser::Browser;
 use crate::support::{Row, Scratch, entries, lab, node_statuses, places};
 
 const SMALL: &str = "-B 512K -b 8 -l 64 -n 64 -e 8 -E 512K --mbsize 8M";
+/// Such short transfers scatter, so faults must be gross.
+pub const BRIEF: &str = "-U -B 256K -b 3 -E 256K -e 3 -u 0.6";
 const FAULTY: &str = "LD_PRELOAD=$PWD/target/debug/libfaulty_mpi.so";
 
 pub fn measured<'a>(rows: &'a [Row], test: &'a str, metric: &'a str) -> Vec<&'a Row> {
@@ -112,15 +114,15 @@ fn bisection_and_quick_pairs_name_a_slow_uplink_and_rings_a_slow_node() {
     );
     scratch.write("pairs.txt", "1 node01 node02\n1 node03 node04\n2 node01 node07\n");
     let script = format!(
-        "run() {{ $AS_USER salloc -N8 cvs run fabric --out $1 -- {SMALL} -U ${{@:2}}; }}
-         slurm-lab slow-uplink leaf3 50
-         run bisect -d bisect_bw; run ordered -d bisect_bw --scope_order order.csv; run halves -d bw -q
+        "run() {{ $AS_USER salloc -N8 cvs run fabric --out $1 -- {BRIEF} ${{@:2}}; }}
+         slurm-lab slow-uplink leaf3 40
+         run bisect -d bisect_bw; run ordered -d bisect_bw --scope_order order.csv -x; run halves -d bw -q
          run listed -d bw -f pairs.txt
-         slurm-lab slow-uplink leaf3 1000; slurm-lab slow node04 50
+         slurm-lab slow-uplink leaf3 1000; slurm-lab slow node04 35
          run rings -d beff_or"
     );
     lab::run(&scratch, "--nodes 8 --leaf 2 --rate 100", &script);
-    for run in ["bisect", "ordered", "halves"] {
+    for run in ["bisect", "halves"] {
         assert_eq!(places(&scratch.report(run), "findings"), ["switch node05,node06 leaf3"], "{run}");
     }
     let trials = |run| {

@@ -1,19 +1,18 @@
 //! Each NIC on its own, in a lab with two rails.
 
-use crate::fabric_groups::{column, measured, value};
+use crate::fabric_groups::{BRIEF, column, measured, value};
 use crate::support::{entries, lab, node_statuses, places};
 
 const LAB: &str = "--nodes 4 --rails 2 --rate 100";
-const RUN: &str =
-    "run() { $AS_USER salloc -N4 cvs run fabric --timeout 10 --out \"$@\" -d bw -U -B 1M -b 4; }";
+const RUN: &str = "run() { $AS_USER salloc -N4 cvs run fabric --timeout 10 --out \"$@\" -d bw $BRIEF; }";
 
 #[test]
 fn a_nic_that_is_slow_on_one_rail_is_named_and_a_node_that_is_slow_on_both() {
     let Some(scratch) = lab::scratch() else { return };
     let script = format!(
-        "{RUN}; slurm-lab slow node03 50 1
+        "BRIEF='{BRIEF}'; {RUN}; slurm-lab slow node03 35 1
          run nic -- -d gpumb; run unseen --rails none --; run only --rails rail1 --
-         slurm-lab slow node03 50 0; run node --"
+         slurm-lab slow node03 35 0; run node --"
     );
     lab::run(&scratch, LAB, &script);
     let report = scratch.report("nic");
@@ -30,7 +29,7 @@ fn a_nic_that_is_slow_on_one_rail_is_named_and_a_node_that_is_slow_on_both() {
     );
     for row in rows {
         let is_slow = row["device"] == "rail1" && [&row["node"], &row["peer"]].contains(&&"node03".into());
-        assert_eq!(value(row) < 8.0, is_slow, "{row:?}");
+        assert_eq!(value(row) < 6.5, is_slow, "{row:?}");
     }
     assert_eq!(node_statuses(&scratch.report("unseen")), ["pass"; 4]);
     assert_eq!(places(&scratch.report("only"), "findings"), ["nic node03 rail1"]);
@@ -46,7 +45,7 @@ fn a_nic_that_is_slow_on_one_rail_is_named_and_a_node_that_is_slow_on_both() {
 fn a_nic_that_is_cut_down_or_missing_costs_its_node_only_that_rail() {
     let Some(scratch) = lab::scratch() else { return };
     let script = format!(
-        "{RUN}; slurm-lab cut node02 0; slurm-lab on node04 ip link set rail1 down; run broken --
+        "BRIEF='{BRIEF}'; {RUN}; slurm-lab cut node02 0; slurm-lab on node04 ip link set rail1 down; run broken --
          slurm-lab on node04 ip link delete rail1; run missing --rails rail1 --"
     );
     lab::run(&scratch, LAB, &script);
