@@ -45,10 +45,10 @@ fn a_nic_that_is_slow_on_one_rail_is_named_and_a_node_that_is_slow_on_both() {
 fn a_nic_that_is_cut_down_or_missing_costs_its_node_only_that_rail() {
     let Some(scratch) = lab::scratch() else { return };
     let script = format!(
-        "BRIEF='{BRIEF}'; {RUN}; slurm-lab cut node02 0; slurm-lab on node04 ip link set rail1 down; run broken --
+        "BRIEF='{BRIEF} --btol 0.01'; {RUN}; slurm-lab cut node02 0; slurm-lab on node04 ip link set rail1 down; run broken --
          slurm-lab on node04 ip link delete rail1; run missing --rails rail1 --"
     );
-    lab::run(&scratch, LAB, &script);
+    lab::run_shared(&scratch, LAB, &script);
     let report = scratch.report("broken");
     assert_eq!(places(&report, "findings"), ["nic node02 rail0", "nic node04 rail1"]);
     assert_eq!(
@@ -74,5 +74,5 @@ fn traffic_that_went_another_way_does_not_pass_for_the_rails() {
     // A site's own setting, which a rank's environment cannot override.
     scratch.sh("mkdir site; echo 'btl_tcp_if_include = rail0' >site/openmpi-mca-params-override.conf");
     let script = "OPAL_SYSCONFDIR=$PWD/site $AS_USER srun -N3 --mpi=pmix cvs-fabric --out run --rail rail1 -d bw -B 1M -b 2";
-    lab::run(&scratch, "--nodes 3 --rails 2", script).exits(3).says("MPI did not use rail1");
+    lab::run_shared(&scratch, "--nodes 3 --rails 2", script).exits(3).says("MPI did not use rail1");
 }

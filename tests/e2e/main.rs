@@ -11,6 +11,7 @@ mod host_corpus;
 mod host_live;
 mod host_node;
 mod host_peers;
+mod ibperf;
 mod page;
 mod pitfalls;
 mod rccl;

@@ -85,7 +85,9 @@ fn a_site_without_pmix_gets_another_launcher() {
 #[test]
 fn srun_with_no_mpi_plugin_is_bad_usage_and_not_a_failed_cluster() {
     let Some(scratch) = lab::scratch() else { return };
-    lab::run(&scratch, "--nodes 2", "$AS_USER srun -N2 cvs-fabric --out run").exits(2).says("--mpi=pmix");
+    lab::run_shared(&scratch, "--nodes 2", "$AS_USER srun -N2 cvs-fabric --out run")
+        .exits(2)
+        .says("--mpi=pmix");
 }
 
 #[test]
@@ -121,7 +123,7 @@ fn tcp_on_fast_rdma_ports_is_the_clusters_finding() {
         "for node in node0{{1,2,3}}; do slurm-lab on $node mount --bind $PWD/tree/class /sys/class; done
          $AS_USER srun -N3 --mpi=pmix cvs-fabric --out run -d bw {SMALL}"
     );
-    lab::run(&scratch, "--nodes 3", &script).exits(1).says("0.4 x the line rate of 400 Gb/s");
+    lab::run_shared(&scratch, "--nodes 3", &script).exits(1).says("0.4 x the line rate of 400 Gb/s");
     assert_eq!(places(&scratch.report("run"), "findings"), ["cluster node01,node02,node03"]);
 }
 
@@ -136,7 +138,7 @@ fn a_long_round_is_not_taken_for_a_stall() {
 #[test]
 fn a_bare_step_that_never_gets_going_ends_and_shows_in_the_report() {
     let Some(scratch) = lab::scratch() else { return };
-    lab::run(
+    lab::run_shared(
         &scratch,
         "--nodes 3",
         "slurm-lab cut node02; $AS_USER srun -N3 --mpi=pmix cvs-fabric --out run --timeout 5",
@@ -150,16 +152,19 @@ fn the_time_limits_warning_leaves_a_report() {
     let Some(scratch) = lab::scratch() else { return };
     let script = "(until ls run/steps/*/node01.* >/dev/null 2>&1; do sleep 0.1; done; scancel --batch --signal=USR1 1) &
                   $AS_USER sbatch --wait -N2 share/fabric.sbatch --out run";
-    lab::run(&scratch, "--nodes 2 --rate 100", script).exits(3);
+    lab::run_shared(&scratch, "--nodes 2 --rate 100", script).exits(3);
     assert!(scratch.read("run/report.html").contains("the run was interrupted"));
 }
 
 #[test]
 fn p36_bare_srun_is_one_process_one_line_and_one_record_a_node() {
     let Some(scratch) = lab::scratch() else { return };
-    let ran =
-        lab::run(&scratch, "--nodes 16", "$AS_USER srun -N16 cvs-hostcheck --only os_release,kernel_version")
-            .exits(0);
+    let ran = lab::run_shared(
+        &scratch,
+        "--nodes 16",
+        "$AS_USER srun -N16 cvs-hostcheck --only os_release,kernel_version",
+    )
+    .exits(0);
     let mut nodes = Vec::from_iter(ran.stdout.lines().map(|line| line.split_once(": PASS").unwrap().0));
     nodes.sort();
     assert_eq!(nodes, hostlist::expand("node[01-16]").unwrap());
@@ -177,7 +182,9 @@ fn a_node_that_never_reports_shows_as_missing() {
     let Some(scratch) = lab::scratch() else { return };
     let script = "$AS_USER srun -N3 sh -c '[ $SLURMD_NODENAME = node01 ] || cvs-hostcheck --out silent --only os_release' &&
                   salloc --no-kill -N3 sh -c 'slurm-lab freeze node03; cvs run hostcheck os_release --out frozen --timeout 3'";
-    lab::run(&scratch, "--nodes 3", script).exits(1).says("node03 [roll_call]: it did not start a task");
+    lab::run_shared(&scratch, "--nodes 3", script)
+        .exits(1)
+        .says("node03 [roll_call]: it did not start a task");
     assert_eq!(entries(&scratch.report("silent"), "unknown"), ["node node01: missing: it never reported"]);
     assert_eq!(node_statuses(&scratch.report("frozen")), ["pass", "pass", "fail"]);
 }
@@ -188,7 +195,7 @@ fn tasks_of_one_step_may_differ_in_their_config_and_call_twice() {
     scratch.write("node01.json", r#"{"host": {}}"#);
     scratch.write("node02.json", r#"{"host": {"kernel_version": "0.1"}}"#);
     let tasks = "cvs-hostcheck --out run --only kernel_version --config $SLURMD_NODENAME.json; cvs-hostcheck --out run --only os_release";
-    lab::run(&scratch, "--nodes 2", &format!("$AS_USER srun -N2 -n4 sh -c '{tasks}'")).exits(0);
+    lab::run_shared(&scratch, "--nodes 2", &format!("$AS_USER srun -N2 -n4 sh -c '{tasks}'")).exits(0);
     assert_eq!((node_statuses(&scratch.report("run")), scratch.rows("run").len()), (vec!["pass", "fail"], 4));
 }
 
@@ -202,7 +209,7 @@ fn job_scripts_find_the_binaries_each_way() {
                   CVS_HOME=$top/home submit copy.sbatch
                   PATH=$PATH:$top/target/debug submit copy.sbatch
                   submit copy.sbatch";
-    assert_eq!(lab::run(&scratch, "--nodes 2", script).stdout, "0\n0\n0\n2\n");
+    assert_eq!(lab::run_shared(&scratch, "--nodes 2", script).stdout, "0\n0\n0\n2\n");
 }
 
 #[test]
@@ -217,7 +224,7 @@ fn a_step_gets_the_jobs_gpus_however_the_job_asked_for_them() {
                       $AS_USER salloc --quiet -N1 $request cvs run hostcheck os_release >&2 || exit
                   done; cat [1-4].gpus";
     assert_eq!(
-        lab::run(&scratch, "--nodes 1", script).exits(0).stdout,
+        lab::run_shared(&scratch, "--nodes 1", script).exits(0).stdout,
         "0,1,2,3,4,5,6,7\n0,1,2,3,4,5,6,7\n0,1\n0,1\n"
     );
 }
@@ -226,14 +233,14 @@ fn a_step_gets_the_jobs_gpus_however_the_job_asked_for_them() {
 fn a_job_whose_gpus_cannot_be_asked_for_is_not_taken_to_have_none() {
     let Some(scratch) = lab::scratch() else { return };
     let script = "ln -s /bin/false target/debug/scontrol; $AS_USER salloc -N1 --exclusive cvs run hostcheck";
-    lab::run(&scratch, "--nodes 1", script).exits(2).says("scontrol cannot show job 1's GPUs");
+    lab::run_shared(&scratch, "--nodes 1", script).exits(2).says("scontrol cannot show job 1's GPUs");
 }
 
 #[test]
 fn the_supervisor_refuses_to_run_inside_a_step_but_a_job_may_be_submitted_from_one() {
     let Some(scratch) = lab::scratch() else { return };
     let script = "$AS_USER srun -N1 sbatch --wait -N2 share/hostcheck.sbatch os_release --out run && $AS_USER srun -N1 cvs run hostcheck";
-    lab::run(&scratch, "--nodes 3", script).exits(2).says("this is a task of srun");
+    lab::run_shared(&scratch, "--nodes 3", script).exits(2).says("this is a task of srun");
     assert_eq!(node_statuses(&scratch.report("run")), ["pass"; 2]);
 }
 
@@ -245,8 +252,9 @@ fn host_lists_mean_the_same_to_slurm() {
         "n1-ib",
     ];
     for list in [hostlist::fold(names), "r[1-2]n[08-10,12]".into()] {
-        let expanded =
-            lab::run(&scratch, "--nodes 1", &format!("scontrol show hostnames '{list}'")).exits(0).stdout;
+        let expanded = lab::run_shared(&scratch, "--nodes 1", &format!("scontrol show hostnames '{list}'"))
+            .exits(0)
+            .stdout;
         assert_eq!(Vec::from_iter(expanded.lines()), hostlist::expand(&list).unwrap());
     }
 }

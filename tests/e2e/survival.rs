@@ -4,6 +4,7 @@ use crate::slurm::bandwidths;
 use crate::support::{Scratch, available, entries, is_root, lab, node_statuses, places};
 
 const SMALL: &str = "-d bw -U -B 1M -b 4";
+const ANY_SPEED: &str = "--btol 0.01";
 
 /// Waits until `node` has saved a value, and the next round is under way.
 fn in_mid_run(node: &str) -> String {
@@ -15,10 +16,14 @@ fn survives(fault: &str, node: &str, is_early: bool) {
     let Some(scratch) = lab::scratch() else { return };
     let strike = format!("slurm-lab {fault} {node}");
     let strike = if is_early { format!("{strike};") } else { format!("({}; {strike}) &", in_mid_run(node)) };
-    scratch.write("job", format!("{strike} timeout 180 cvs run fabric --out run --timeout 10 -- {SMALL}"));
+    scratch.write(
+        "job",
+        format!("{strike} timeout 180 cvs run fabric --out run --timeout 10 -- {SMALL} {ANY_SPEED}"),
+    );
     let script = "salloc --no-kill -N6 bash job; code=$?; echo took $SECONDS s >&2; exit $code";
-    let ran =
-        lab::run(&scratch, "--nodes 6 --rate 100", script).exits(1).says(&format!("going on without {node}"));
+    let ran = lab::run_shared(&scratch, "--nodes 6 --rate 100", script)
+        .exits(1)
+        .says(&format!("going on without {node}"));
     eprintln!("{fault} {node}, early {is_early}: {}", ran.stderr.lines().last().unwrap());
     assert_eq!(scratch.sh("cvs-report run --exclude").stdout, format!("{node}\n"));
     let report = scratch.report("run");
@@ -69,14 +74,14 @@ fn every_death_is_survived() {
 fn a_cancelled_run_is_resumed_by_a_new_job_and_an_absent_node_has_slurms_reason() {
     let Some(scratch) = lab::scratch() else { return };
     let script = format!(
-        "({}; scancel 1) & $AS_USER sbatch --wait -o first.log -N4 share/fabric.sbatch --out run -- {SMALL}; cvs-report run --csv first.csv
+        "({}; scancel 1) & $AS_USER sbatch --wait -o first.log -N4 share/fabric.sbatch --out run -- {SMALL} {ANY_SPEED}; cvs-report run --csv first.csv
          scontrol update node=node04 state=drain reason='bad fan'
          $AS_USER salloc -N3 cvs run --resume --out run --expect node09 >second.log; echo $?
          scontrol update node=node04 state=resume
          $AS_USER salloc -N4 cvs run fabric --resume --out run >third.log",
         in_mid_run("node01")
     );
-    assert_eq!(lab::run(&scratch, "--nodes 4 --rate 100", &script).stdout.lines().last(), Some("3"));
+    assert_eq!(lab::run_shared(&scratch, "--nodes 4 --rate 100", &script).stdout.lines().last(), Some("3"));
     assert!(
         scratch.read("first.log").contains("INCOMPLETE") && scratch.read("first.csv").contains("MB/s,pass")
     );
@@ -132,10 +137,10 @@ fn it_works_with_no_shared_file_system() {
     // Two nodes get a /tmp of their own, which hides the binaries, the config and the run directory.
     let script = format!(
         "for node in node01 node03; do slurm-lab on $node mount -t tmpfs own /tmp; done; unset TMPDIR
-         $AS_USER salloc -N3 sh -c 'cvs run hostcheck kernel_version --out run --config c.json; cvs run fabric --out run --config c.json -- {SMALL}'
+         $AS_USER salloc -N3 sh -c 'cvs run hostcheck kernel_version --out run --config c.json; cvs run fabric --out run --config c.json -- {SMALL} {ANY_SPEED}'
          for node in node01 node03; do slurm-lab on $node sh -c 'ls /tmp | grep cvs' >>left; done"
     );
-    lab::run(&scratch, "--nodes 3", &script).says("so it is copied to");
+    lab::run_shared(&scratch, "--nodes 3", &script).says("so it is copied to");
     let report = scratch.report("run");
     assert_eq!(
         (places(&report, "findings"), entries(&report, "unknown")),

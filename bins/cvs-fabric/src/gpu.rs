@@ -9,7 +9,7 @@ mod mover;
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cvs_gpu::{Collectives, Device, Error, Gpu};
@@ -62,10 +62,7 @@ pub fn find(settings: &Settings, patience: Duration) -> cvs_gpu::Result<Vec<Devi
     if !settings.tests.iter().any(|test| test.uses_gpus()) {
         return Ok(Vec::new());
     }
-    let (sender, found) = mpsc::channel();
-    std::thread::spawn(move || sender.send(cvs_gpu::devices()));
-    let message = format!("the GPU driver gave no answer for {} s", patience.as_secs());
-    let devices = found.recv_timeout(patience).unwrap_or(Err(Error { message, is_device_fault: false }))?;
+    let devices = cvs_gpu::devices_within(patience)?;
     if settings.gpudirect {
         // An error comes again when the first test opens it.
         let _ = devices[0].open();

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cvs_launch::flags;
 use cvs_launch::task::{self, SrunTask};
+use cvs_launch::{flags, world};
 use cvs_model::hostlist;
 use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
 use cvs_model::round_file::Names;
@@ -84,13 +84,7 @@ impl<'a> Proposal<'a> {
             .unwrap_or_else(|| task::fresh_step_id(SUITE));
         let started_ranks = srun.as_ref().map(|srun| srun.tasks).or(task::mpirun_ranks());
         if let Some(srun) = srun {
-            // Open MPI would abort with status 1, which is our code for a failed cluster.
-            let has_pmi = std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with("PMI"));
-            let needs_pmi = Ranks::library().is_some_and(|library| library.starts_with("Open MPI"));
-            ensure!(
-                has_pmi || !needs_pmi,
-                "srun gave the ranks no way to find each other: add --mpi=pmix, or use `cvs run fabric`"
-            );
+            world::check_pmi(Ranks::library(), SUITE)?;
             // An error comes again once MPI is up, where all ranks learn of it.
             let _ = task::join_step(&run_dir, &step, &launch(flags, srun.nodes));
         }
@@ -173,12 +167,7 @@ impl Setup {
         gpus: Vec<String>,
         writer: &SharedWriter,
     ) -> Result<(Setup, Campaign)> {
-        let started = proposal.started_ranks.unwrap_or(ranks.size());
-        ensure!(
-            started == ranks.size(),
-            "{started} ranks were started, but MPI joined {}. Use srun --mpi=pmix, or the mpirun of the MPI that we were built with",
-            ranks.size()
-        );
+        world::check_size(proposal.started_ranks, ranks.size())?;
         let node = task::node_name();
         let own = Endpoint {
             switches: task::switches(&node),
@@ -189,7 +178,9 @@ impl Setup {
         let all = ranks.gather(&(own, task::host_name()))?;
         let mut campaign = Campaign::new(proposal.settings.clone());
         let setup = ranks.decide(|| {
-            proposal.into_setup(name_endpoints(all), &mut campaign).map_err(|error| format!("{error:#}"))
+            proposal
+                .into_setup(share_out_gpus(world::name_endpoints(all)), &mut campaign)
+                .map_err(|error| format!("{error:#}"))
         })?;
         let setup: Setup = setup.map_err(anyhow::Error::msg)?;
 
@@ -205,27 +196,6 @@ impl Setup {
         *writer.lock().expect("a panic aborts") = Some(opened);
         Ok((setup, campaign))
     }
-}
-
-/// Takes each rank's endpoint and host name.
-fn name_endpoints(mut ranks: Vec<(Endpoint, String)>) -> Vec<Endpoint> {
-    // Some mpiruns copy the first node's Slurm variables to every host.
-    let mut host_of = BTreeMap::new();
-    if ranks
-        .iter()
-        .any(|(endpoint, host)| *host_of.entry(endpoint.node.clone()).or_insert(host.clone()) != *host)
-    {
-        for (endpoint, host) in &mut ranks {
-            (endpoint.node, endpoint.switches) = (host.clone(), Vec::new());
-        }
-    }
-    let mut sharing: BTreeMap<String, usize> = BTreeMap::new();
-    ranks.iter().for_each(|(endpoint, _)| *sharing.entry(endpoint.node.clone()).or_default() += 1);
-    let named = |(rank, (endpoint, _)): (usize, (Endpoint, String))| Endpoint {
-        device: (sharing[&endpoint.node] > 1).then(|| format!("rank{rank}")),
-        ..endpoint
-    };
-    share_out_gpus(ranks.into_iter().enumerate().map(named).collect())
 }
 
 /// A GPU that several ranks see goes to the one that has fewest so far.

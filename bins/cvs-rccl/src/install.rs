@@ -2,22 +2,20 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use cvs_launch::build;
+use cvs_launch::paths::{on_path, root_of};
 use cvs_launch::slurm::QUERY_DEADLINE;
-use cvs_launch::supervisor::{Ended, Supervisor, shell_line};
+use cvs_launch::supervisor::shell_line;
 use cvs_launch::task::variable;
-use cvs_model::terminal::{self, remark, say};
+use cvs_model::terminal::{self, say};
 use cvs_node::child::{self, CommandLine};
 use cvs_suites::rccl::collectives::ALL_REDUCE;
 
 use crate::site;
 
-/// One file for every GPU architecture takes minutes, and prints nothing meanwhile.
-const PATIENCE: Duration = Duration::from_secs(3600);
 const FAILED: u8 = 1;
-const ARCHIVES: [&str; 5] = [".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2"];
 
 const EXAMPLES: &str = "\
 Examples:
@@ -52,22 +50,6 @@ struct Toolkit {
     repository: &'static str,
     /// For `make`.
     variables: Vec<String>,
-}
-
-fn on_path(program: &str) -> Option<PathBuf> {
-    site::search_path().into_iter().map(|directory| directory.join(program)).find(|path| path.is_file())
-}
-
-/// The directory that has `bin/COMPILER`.
-fn root_of(compiler: &str, variable_name: &str, usual: &str) -> Option<String> {
-    let of_path =
-        on_path(compiler).and_then(|path| Some(path.canonicalize().ok()?.parent()?.parent()?.to_owned()));
-    let roots = [variable(variable_name).map(PathBuf::from), of_path, Some(usual.into())];
-    roots
-        .into_iter()
-        .flatten()
-        .find(|root| root.join("bin").join(compiler).exists())
-        .map(|root| root.display().to_string())
 }
 
 fn toolkit() -> Result<Toolkit> {
@@ -120,42 +102,6 @@ fn mpi_home(flags: &Flags) -> Result<PathBuf> {
     )
 }
 
-/// What puts the source into `prefix`. Nothing that is there is ever overwritten.
-fn fetch(flags: &Flags, toolkit: &Toolkit, prefix: &Path) -> Result<Option<CommandLine>> {
-    let (local, target) = (flags.source.as_ref().map(site::resolved), prefix.display().to_string());
-    let is_the_source =
-        local.as_ref().is_none_or(|local| local.canonicalize().ok() == prefix.canonicalize().ok());
-    if is_the_source && prefix.join("Makefile").exists() {
-        return Ok(None);
-    }
-    let is_empty = fs::read_dir(prefix).map_or(!prefix.exists(), |mut entries| entries.next().is_none());
-    ensure!(
-        is_empty,
-        "{target} is not empty; give another --prefix, or give no source to build what is there"
-    );
-    let source = flags.source.as_deref().unwrap_or(toolkit.repository);
-    let path = local.clone().unwrap_or_default().display().to_string();
-    Ok(Some(match local.filter(|local| local.exists()) {
-        Some(local) if local.join("Makefile").exists() => {
-            CommandLine::new(["cp", "-R", &format!("{path}/."), &target])
-        }
-        Some(_) if ARCHIVES.iter().any(|ending| path.ends_with(ending)) => CommandLine::new([
-            "tar",
-            "--extract",
-            "--strip-components=1",
-            "--file",
-            &path,
-            "--directory",
-            &target,
-        ]),
-        None if source.contains(':') => {
-            let git = CommandLine::new(["git", "clone", "--depth=1", "--", source, &target]);
-            CommandLine { set: vec![("GIT_TERMINAL_PROMPT".into(), "0".into())], ..git }
-        }
-        _ => bail!("{source} is not a git URL, a directory with a Makefile, or a tar archive"),
-    }))
-}
-
 pub fn run(flags: &Flags) -> Result<u8> {
     let toolkit = toolkit()?;
     let prefix = flags.prefix.as_ref().map_or(site::home().join(toolkit.tests), site::resolved);
@@ -172,7 +118,11 @@ pub fn run(flags: &Flags) -> Result<u8> {
     .with([format!("MPI_HOME={}", mpi_home(flags)?.display())])
     .with(&toolkit.variables)
     .with(&flags.variables);
-    let commands = Vec::from_iter(fetch(flags, &toolkit, &prefix)?.into_iter().chain([make]));
+    let commands = Vec::from_iter(
+        build::fetch(flags.source.as_deref(), toolkit.repository, "Makefile", &prefix)?
+            .into_iter()
+            .chain([make]),
+    );
     if flags.dry_run {
         commands.iter().for_each(|command| say(&shell_line(command)));
         return Ok(0);
@@ -184,21 +134,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
 }
 
 fn build(commands: &[CommandLine], directory: &Path) -> Result<()> {
-    let supervisor = Supervisor::new(PATIENCE)?;
-    for command in commands {
-        remark(&format!("$ {}", shell_line(command)));
-        let echo = |line: &str| {
-            remark(line);
-            true
-        };
-        match supervisor.follow(command, PATIENCE, None, echo)? {
-            Ended::Exited(0) => {}
-            Ended::Exited(status) => {
-                bail!("{} ended with status {status}; its first error is above", command.arguments[0])
-            }
-            Ended::Stopped(reason) => bail!("{}: {reason}", command.arguments[0]),
-        }
-    }
+    build::run(commands)?;
     let program = ALL_REDUCE.program();
     ensure!(
         site::file_of(directory, &program).is_some(),

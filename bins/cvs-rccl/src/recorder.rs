@@ -7,7 +7,6 @@ use cvs_judge::summary;
 use cvs_model::plan::{Endpoint, Plan, Purpose};
 use cvs_model::rundir::{RankWriter, Run, StepDir};
 use cvs_model::terminal::say;
-use cvs_suites::Overrides;
 use cvs_suites::rccl::plan::Settings;
 
 /// Saves the plan, and starts the step's one file: a driver writes for all nodes, under the name of the first.
@@ -30,10 +29,7 @@ pub fn begin(
 
 /// Prints the verdict on one step, whatever else the run holds.
 pub fn verdict(run_dir: &Path, step: &str) -> Result<u8> {
-    let mut run = Run::read(run_dir)?;
-    run.steps.retain(|other| other.id == step);
-    run.manifest.suites.clear();
-    let assessment = cvs_suites::assess(&[run], &Overrides::default());
+    let assessment = cvs_suites::assess_step(Run::read(run_dir)?, step);
     say(&format!("{}\nFor the page, run: cvs-report {}", summary::render(&assessment), run_dir.display()));
     Ok(assessment.verdict().code())
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cvs_launch::launcher::MPIRUN;
-use cvs_launch::task::variable;
+pub use cvs_launch::paths::{home, resolved, search_path};
 use cvs_suites::rccl::Config;
 use cvs_suites::rccl::collectives::COLLECTIVES;
 
@@ -19,20 +19,6 @@ pub struct Site {
     pub script: Option<String>,
     /// Paths that were given and are not here.
     pub missing: Vec<String>,
-}
-
-pub fn home() -> PathBuf {
-    variable("HOME").unwrap_or_default().into()
-}
-
-/// No shell has seen a config's `~`, and the ranks may start in another directory.
-pub fn resolved(path: impl AsRef<Path>) -> PathBuf {
-    let path = path.as_ref().strip_prefix("~").map_or(path.as_ref().into(), |rest| home().join(rest));
-    std::path::absolute(&path).unwrap_or(path)
-}
-
-pub fn search_path() -> Vec<PathBuf> {
-    std::env::split_paths(&variable("PATH").unwrap_or_default()).collect()
 }
 
 pub fn usual_places() -> Vec<PathBuf> {

@@ -1,6 +1,5 @@
 //! The geometry of a chart against message size. The template turns it into SVG.
 
-use cvs_judge::sweep::{Curve, Gate, Mean};
 use cvs_model::size;
 use cvs_model::text::figure;
 use serde_json::{Value, json};
@@ -13,22 +12,22 @@ const BOTTOM: f64 = 260.0;
 const MOST_SIZE_LABELS: usize = 9;
 
 pub struct Quantity {
-    name: &'static str,
-    unit: &'static str,
-    of: fn(&Mean) -> f64,
-    is_logarithmic: bool,
+    pub name: &'static str,
+    pub unit: &'static str,
+    pub is_logarithmic: bool,
 }
 
-pub const QUANTITIES: [Quantity; 2] = [
-    Quantity { name: "Bus bandwidth", unit: "GB/s", of: |mean| mean.bus_bw, is_logarithmic: false },
-    Quantity { name: "Time", unit: "us", of: |mean| mean.time_us, is_logarithmic: true },
-];
-
-pub struct Line<'a> {
+pub struct Line {
     pub label: String,
     pub hue: usize,
-    pub curve: &'a Curve,
+    /// The others are dashed.
+    pub is_judged: bool,
+    /// By rising size.
+    pub points: Vec<(u64, f64)>,
 }
+
+/// The size, the value and the name of the check.
+pub type Limit = (u64, f64, &'static str);
 
 fn extent(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
     values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
@@ -40,7 +39,7 @@ fn ticks(least: f64, most: f64, is_logarithmic: bool) -> Vec<f64> {
         let (first, last) = (least.log10().floor() as i32, most.log10().floor() as i32 + 1);
         return (first..=last).map(|power| 10f64.powi(power)).collect();
     }
-    let rough = most.max(0.01) / 5.0;
+    let rough = if most > 0.0 { most } else { 0.01 } / 5.0;
     let decade = 10f64.powf(rough.log10().floor());
     let step = [1.0, 2.0, 5.0]
         .map(|times| times * decade)
@@ -51,22 +50,16 @@ fn ticks(least: f64, most: f64, is_logarithmic: bool) -> Vec<f64> {
 }
 
 /// `None` where there is nothing to draw.
-pub fn of(quantity: &Quantity, lines: &[Line], gates: &[&Gate]) -> Option<Value> {
+pub fn of(quantity: &Quantity, lines: &[Line], mut limits: Vec<Limit>) -> Option<Value> {
     let is_drawable = |value: f64| value > 0.0 || !quantity.is_logarithmic;
-    let points = |curve: &Curve| {
-        let all = curve.means.iter().map(|mean| (mean.size_bytes, (quantity.of)(mean)));
-        Vec::from_iter(all.filter(|point| is_drawable(point.1)))
-    };
-    let own_gates = gates.iter().filter(|gate| gate.unit == quantity.unit);
-    let mut limits =
-        Vec::from_iter(own_gates.filter_map(|gate| Some((gate.size_bytes?, gate.limit?, gate.name))));
+    let points =
+        |line: &Line| Vec::from_iter(line.points.iter().copied().filter(|point| is_drawable(point.1)));
     limits.retain(|limit| is_drawable(limit.1));
     limits.sort_by(|a, b| (a.0, a.2).cmp(&(b.0, b.2)).then(a.1.total_cmp(&b.1)));
     limits.dedup();
 
-    let all = Vec::from_iter(
-        lines.iter().flat_map(|line| points(line.curve)).chain(limits.iter().map(|limit| (limit.0, limit.1))),
-    );
+    let all =
+        Vec::from_iter(lines.iter().flat_map(points).chain(limits.iter().map(|limit| (limit.0, limit.1))));
     let (first, last) = extent(all.iter().map(|point| (point.0.max(1) as f64).log2()))?;
     let (first, last) = (first.floor(), last.ceil());
     let (first, last) = if first < last { (first, last) } else { ((first - 1.0).max(0.0), last + 1.0) };
@@ -87,8 +80,8 @@ pub fn of(quantity: &Quantity, lines: &[Line], gates: &[&Gate]) -> Option<Value>
         .step_by(powers.count().div_ceil(MOST_SIZE_LABELS).max(1))
         .map(|power| 1u64 << power);
     let line = |line: &Line| {
-        let marks = Vec::from_iter(points(line.curve).into_iter().map(|(size, value)| mark(size, value)));
-        json!({"label": line.label, "hue": line.hue, "is_judged": line.curve.is_judged, "marks": marks})
+        let marks = Vec::from_iter(points(line).into_iter().map(|(size, value)| mark(size, value)));
+        json!({"label": line.label, "hue": line.hue, "is_judged": line.is_judged, "marks": marks})
     };
     Some(json!({
         "title": format!("{} ({})", quantity.name, quantity.unit),

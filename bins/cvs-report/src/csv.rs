@@ -4,6 +4,7 @@ use anyhow::Result;
 use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{Check, Status};
 use cvs_judge::sweep::Sweep;
+use cvs_judge::transfers::{Transfers, unit_of};
 use cvs_model::hostlist;
 use cvs_model::record::rounded;
 use cvs_model::text::printable;
@@ -41,6 +42,9 @@ pub fn render(assessment: &Assessment, table: &Table) -> Result<Vec<u8>> {
     for bars in bars::latest(assessment) {
         CsvWriter::new(&mut bytes).include_header(false).finish(&mut figures(&bars)?)?;
     }
+    for transfers in &assessment.transfers {
+        CsvWriter::new(&mut bytes).include_header(false).finish(&mut between_nics(transfers)?)?;
+    }
     for sweep in &assessment.sweeps {
         CsvWriter::new(&mut bytes).include_header(false).finish(&mut points(sweep)?)?;
     }
@@ -73,6 +77,34 @@ fn figures(bars: &Bars) -> Result<DataFrame> {
         Column::new("value".into(), Vec::from_iter(rows.iter().map(|(.., value)| rounded(*value)))),
         constant("unit", figures.unit),
         texts("status", rows.iter().map(|(row, ..)| Some(row.status.name()))),
+    ])?)
+}
+
+/// A row for each metric of each pair, or one with no value for a pair that gave none. `node` is the client.
+fn between_nics(transfers: &Transfers) -> Result<DataFrame> {
+    let mut rows = Vec::new();
+    for pair in &transfers.pairs {
+        rows.extend(pair.values.iter().map(|(metric, value)| (pair, metric.as_str(), Some(*value))));
+        rows.extend(pair.values.is_empty().then_some((pair, transfers.metric(), None)));
+    }
+    let constant = |name, value: &str| texts(name, rows.iter().map(|_| Some(value)));
+    let variants = ["host", "gpu"].map(|memory| format!("{} memory={memory}", transfers.variant));
+    Ok(DataFrame::new_infer_height(vec![
+        constant("suite", transfers.suite),
+        constant("test", &transfers.test),
+        texts("node", rows.iter().map(|(pair, ..)| Some(pair.node.as_str()))),
+        texts("peer", rows.iter().map(|(pair, ..)| Some(pair.peer.as_ref()?.0.as_str()))),
+        texts("device", rows.iter().map(|(pair, ..)| Some(pair.device.as_str()))),
+        texts("peer_device", rows.iter().map(|(pair, ..)| Some(pair.peer.as_ref()?.1.as_str()))),
+        constant("size_bytes", &transfers.size_bytes.to_string()),
+        texts(
+            "variant",
+            rows.iter().map(|(pair, ..)| Some(variants[usize::from(pair.in_gpu_memory)].trim())),
+        ),
+        texts("metric", rows.iter().map(|(_, metric, _)| Some(*metric))),
+        Column::new("value".into(), Vec::from_iter(rows.iter().map(|(.., value)| *value))),
+        texts("unit", rows.iter().map(|(_, metric, _)| Some(unit_of(metric)))),
+        texts("status", rows.iter().map(|(pair, ..)| Some(pair.status.name()))),
     ])?)
 }
 

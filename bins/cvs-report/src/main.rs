@@ -9,6 +9,8 @@ mod json;
 mod junit;
 mod sweeps;
 mod table;
+mod transfers;
+mod workbooks;
 
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -61,6 +63,10 @@ struct Flags {
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
 
+    /// The directory for CVS's workbooks of perftest's results [default, with no other output: the first directory]
+    #[arg(long, value_name = "DIR")]
+    xlsx: Option<PathBuf>,
+
     /// Print the faulty nodes as one host list, for sbatch --exclude=
     #[arg(long)]
     exclude: bool,
@@ -90,7 +96,7 @@ fn run(flags: &Flags) -> Result<u8> {
     }
     let assessment = cvs_suites::assess(&runs, &overrides);
 
-    let is_default = !flags.exclude && outputs.iter().all(|output| output.is_none());
+    let is_default = !flags.exclude && flags.xlsx.is_none() && outputs.iter().all(|output| output.is_none());
     if is_default {
         say(&summary::render(&assessment));
     }
@@ -117,6 +123,17 @@ fn run(flags: &Flags) -> Result<u8> {
     }
     write(flags.json.as_deref(), || json::render(&assessment))?;
     write(flags.junit.as_deref(), || junit::render(&assessment))?;
+    if let Some(directory) = flags.xlsx.as_ref().or(is_default.then(|| &flags.run_dirs[0])) {
+        for (name, bytes) in workbooks::render(&assessment)? {
+            let path = directory.join(name);
+            match write(Some(&path), || Ok(bytes)) {
+                Ok(()) if is_default => say(&format!("Workbook: {}", std::path::absolute(path)?.display())),
+                // Nobody asked for it, so the verdict stands.
+                Err(error) if is_default => remark(&format!("{PROGRAM}: warning: {error:#}")),
+                written => written?,
+            }
+        }
+    }
     if flags.exclude && !assessment.exclude().is_empty() {
         say(&printable(&assessment.exclude()));
     }

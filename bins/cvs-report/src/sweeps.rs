@@ -1,16 +1,23 @@
 //! The page's part for collectives: for each, its charts, its launches and their checks.
 
 use cvs_judge::assessment::Assessment;
-use cvs_judge::sweep::{Gate, Point, Sweep, placement};
+use cvs_judge::sweep::{Gate, Mean, Point, Sweep, placement};
 use cvs_model::{hostlist, size};
 use serde_json::{Value, json};
 
-use crate::chart::{self, Line, QUANTITIES};
+use crate::chart::{self, Line, Quantity};
 
 /// Of one collective. With a launch on each of a thousand nodes, the page shows the worst and the CSV has all.
 const MOST_LAUNCHES: usize = 32;
 /// The last is grey, and is shared by all further lines.
 const HUES: usize = 8;
+
+type Reading = fn(&Mean) -> f64;
+
+const QUANTITIES: [(Quantity, Reading); 2] = [
+    (Quantity { name: "Bus bandwidth", unit: "GB/s", is_logarithmic: false }, |mean| mean.bus_bw),
+    (Quantity { name: "Time", unit: "us", is_logarithmic: true }, |mean| mean.time_us),
+];
 
 pub fn context(assessment: &Assessment) -> Value {
     let mut tests: Vec<(&str, Vec<&Sweep>)> = Vec::new();
@@ -45,18 +52,31 @@ fn test(name: &str, mut sweeps: Vec<&Sweep>) -> Value {
     }
     sweeps.sort_by_key(|sweep| std::cmp::Reverse(sweep.status));
     sweeps.truncate(MOST_LAUNCHES);
-    let mut lines: Vec<Line> = Vec::new();
-    for sweep in &sweeps {
-        // Among many launches the other placement would only clutter.
-        for curve in sweep.curves.iter().filter(|curve| curve.is_judged || sweeps.len() == 1) {
-            let label = format!("{} {} {}", label(sweep), curve.data_type, placement(curve.in_place));
-            lines.push(Line { label, hue: lines.len().min(HUES - 1), curve });
+    let chart = |(quantity, reading): &(Quantity, Reading)| {
+        let mut lines: Vec<Line> = Vec::new();
+        for sweep in &sweeps {
+            // Among many launches the other placement would only clutter.
+            for curve in sweep.curves.iter().filter(|curve| curve.is_judged || sweeps.len() == 1) {
+                let label = format!("{} {} {}", label(sweep), curve.data_type, placement(curve.in_place));
+                let points = curve.means.iter().map(|mean| (mean.size_bytes, reading(mean))).collect();
+                lines.push(Line {
+                    label,
+                    hue: lines.len().min(HUES - 1),
+                    is_judged: curve.is_judged,
+                    points,
+                });
+            }
         }
-    }
-    let gates = Vec::from_iter(sweeps.iter().flat_map(|sweep| &sweep.gates));
+        let gates = sweeps.iter().flat_map(|sweep| &sweep.gates).filter(|gate| gate.unit == quantity.unit);
+        chart::of(
+            quantity,
+            &lines,
+            gates.filter_map(|gate| Some((gate.size_bytes?, gate.limit?, gate.name))).collect(),
+        )
+    };
     json!({
         "name": name,
-        "charts": Vec::from_iter(QUANTITIES.iter().filter_map(|quantity| chart::of(quantity, &lines, &gates))),
+        "charts": Vec::from_iter(QUANTITIES.iter().filter_map(chart)),
         "launches": Vec::from_iter(sweeps.into_iter().map(launch)),
         "left_out": left_out,
         "hues": HUES,

@@ -58,8 +58,7 @@ impl<'a> Job<'a> {
         ensure!(
             flags.rails.is_empty()
                 || rails::is_word(&flags.rails, "none")
-                || (suite.start == Start::AsMpiRanks
-                    && allocation.is_some_and(|job| job.all_nodes().len() > 1)),
+                || (suite.is_fabric() && allocation.is_some_and(|job| job.all_nodes().len() > 1)),
             "--rails is for the fabric test, in a Slurm job of two nodes or more"
         );
         let expected = hostlist::expand(flags.expect.as_deref().unwrap_or_default()).context("--expect")?;
@@ -89,8 +88,10 @@ impl<'a> Job<'a> {
             .timeout
             .map(|timeout| format!("--timeout={}", timeout.min(suite.longest_timeout).as_secs()));
         let own = match suite.start {
-            Start::OnEachNode => Vec::new(),
-            Start::AsMpiRanks => Vec::from_iter(flags.quick.then(|| "--sparse".into())),
+            Start::OnEachNode | Start::Installer => Vec::new(),
+            Start::AsMpiRanks => {
+                Vec::from_iter((flags.quick && suite.is_fabric()).then(|| "--sparse".into()))
+            }
             Start::Here(mode) => {
                 let launcher =
                     flags.launcher.map(|launcher| format!("--launcher={launcher:?}").to_lowercase());
@@ -124,7 +125,7 @@ impl<'a> Job<'a> {
         let ranks = if nodes.len() > 1 {
             nodes.len()
         } else {
-            self.flags.ranks.map_or(cores.clamp(2, 4), usize::from)
+            self.flags.ranks.map_or(if self.suite.is_fabric() { cores.clamp(2, 4) } else { 1 }, usize::from)
         };
         match (self.allocation, &self.suite.start) {
             (None, Start::AsMpiRanks) => launcher::local(ranks),

@@ -108,5 +108,9 @@ fn list(suite: Option<&Suite>) -> Result<u8> {
         say(&SUITES.iter().map(|suite| format!("{:<22}{}\n", suite.name, suite.about)).collect::<String>());
         return Ok(0);
     };
+    if suite.start == suites::Start::Installer {
+        say(&format!("{:<22}{}", "test_install_ib_perf", suite.about));
+        return Ok(0);
+    }
     suites::run_in_foreground(&[sibling(suite.binary)?, "--list".into()])
 }

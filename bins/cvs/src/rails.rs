@@ -8,7 +8,6 @@ use cvs_suites::fabric::offer::{self, Offer};
 use cvs_suites::fabric::{SUITE, Test};
 
 use crate::job::Job;
-use crate::suites::Start;
 
 #[derive(Default)]
 pub struct Rails {
@@ -29,8 +28,7 @@ impl Rails {
         // Whoever chose UCX's devices meant those to be tested.
         let is_off =
             is_word(asked, "none") || (asked.is_empty() && task::variable("UCX_NET_DEVICES").is_some());
-        let Some(allocation) =
-            job.allocation.filter(|_| job.suite.start == Start::AsMpiRanks && nodes.len() > 1 && !is_off)
+        let Some(allocation) = job.allocation.filter(|_| job.suite.is_fabric() && nodes.len() > 1 && !is_off)
         else {
             return Ok(Rails::default());
         };

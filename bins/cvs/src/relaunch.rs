@@ -16,6 +16,7 @@ use cvs_model::rundir::{Run, StepDir};
 use cvs_model::terminal::{self, INCOMPLETE, remark};
 use cvs_node::child::CommandLine;
 use cvs_suites::fabric::{self, Campaign};
+use cvs_suites::ibperf;
 
 use crate::again::Standing;
 use crate::job::Job;
@@ -235,7 +236,7 @@ impl<'a> Relaunch<'a> {
 
     /// The fabric test's results so far, if the next launch goes on from them.
     fn earlier_sweep(&mut self) -> Result<Option<Campaign>> {
-        if !self.continues || self.job.suite.start != Start::AsMpiRanks {
+        if !self.continues || !self.job.suite.is_fabric() {
             return Ok(None);
         }
         let runs = [Run::read(self.job.run_dir)?];
@@ -254,6 +255,20 @@ impl<'a> Relaunch<'a> {
         Ok(Campaign::latest(&steps))
     }
 
+    /// The flags that keep perftest from running again what earlier launches have settled.
+    fn finished_cases(&self) -> Result<Vec<String>> {
+        if !self.continues || self.job.suite.name != ibperf::SUITE {
+            return Ok(Vec::new());
+        }
+        let runs = [Run::read(self.job.run_dir)?];
+        let mut steps = cvs_suites::steps_on_present_parts(&runs, ibperf::SUITE);
+        steps.retain(|step| {
+            *step.launch.started >= *self.since() && step.launch.request == self.roster.template.request
+        });
+        let cases = ibperf::finished_cases(&steps, &self.roster.nodes);
+        Ok(cases.iter().map(|case| format!("--finished={}", case.id())).collect())
+    }
+
     fn supervise(
         &mut self,
         id: &str,
@@ -264,12 +279,13 @@ impl<'a> Relaunch<'a> {
         let (job, binary, nodes) = (self.job, self.binary()?, &self.roster.nodes.clone());
         let starter = job.starter(nodes, |allocation| self.find_launcher(allocation, &binary));
         ensure!(!job.supervisor.is_interrupted(), INTERRUPTED);
-        let focus = (job.suite.start == Start::AsMpiRanks && !self.focus.is_empty())
+        let focus = (job.suite.is_fabric() && !self.focus.is_empty())
             .then(|| format!("--focus={}", self.focus.join(",")));
         let mut command: CommandLine = starter?
             .with([binary])
             .with(&job.program(id)?.arguments[1..])
             .with(focus)
+            .with(self.finished_cases()?)
             .with(self.rail_flag())
             .with(self.is_a_part.then_some("--part"))
             .with(earlier.is_some().then_some("--continues"));

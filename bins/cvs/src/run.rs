@@ -22,6 +22,11 @@ pub fn run(flags: &Flags) -> Result<u8> {
     {
         return run_in_foreground(&[vec![sibling(suite.binary)?], flags.passed_on.clone()].concat());
     }
+    if let Some(suite) = flags.suite.filter(|suite| suite.start == Start::Installer) {
+        let dry_run = Vec::from_iter(flags.run.dry_run.then(|| "--dry-run".into()));
+        let install = vec![sibling(suite.binary)?, "install".into()];
+        return run_in_foreground(&[install, flags.file_flags()?, dry_run, flags.passed_on.clone()].concat());
+    }
     ensure!(
         flags.suite.is_some() || flags.passed_on.is_empty(),
         "flags after the -- are for one suite's binary; name the suite"

@@ -26,6 +26,8 @@ pub enum Start {
     AsMpiRanks,
     /// Once, with these flags. It launches and supervises its own steps.
     Here(&'static [&'static str]),
+    /// The binary's `install`, which measures nothing and leaves no run.
+    Installer,
 }
 
 const RCCL: Suite = Suite {
@@ -38,7 +40,7 @@ const RCCL: Suite = Suite {
     longest_timeout: Duration::MAX,
 };
 
-pub static SUITES: [Suite; 6] = [
+pub static SUITES: [Suite; 8] = [
     Suite {
         name: "hostcheck",
         aliases: &[],
@@ -55,6 +57,24 @@ pub static SUITES: [Suite; 6] = [
         binary: "cvs-fabric",
         case_flag: "--test",
         start: Start::AsMpiRanks,
+        longest_timeout: Duration::MAX,
+    },
+    Suite {
+        name: "ibperf",
+        aliases: &["ib_perf_bw_test"],
+        about: "perftest on every back-end NIC",
+        binary: "cvs-ibperf",
+        case_flag: "--test",
+        start: Start::AsMpiRanks,
+        longest_timeout: Duration::MAX,
+    },
+    Suite {
+        name: "install_ibperf_tools",
+        aliases: &[],
+        about: "Builds perftest in your own space, as cvs-ibperf install does",
+        binary: "cvs-ibperf",
+        case_flag: "",
+        start: Start::Installer,
         longest_timeout: Duration::MAX,
     },
     RCCL,
@@ -91,6 +111,10 @@ impl Suite {
             suite.aliases.iter().chain([&suite.name]).any(|known| known.eq_ignore_ascii_case(name))
         };
         SUITES.iter().find(is_it).ok_or_else(unknown)
+    }
+
+    pub fn is_fabric(&self) -> bool {
+        self.name == cvs_suites::fabric::SUITE
     }
 
     /// Whether each node is tested by itself.

@@ -7,7 +7,7 @@ mod ffi;
 use std::fmt;
 
 pub use ffi::clique::{Clique, CliqueId, Collective, Collectives};
-pub use ffi::device::{Device, DeviceBuffer, Gpu, PinnedBuffer, devices};
+pub use ffi::device::{Device, DeviceBuffer, Gpu, PinnedBuffer, devices, devices_within};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Vendor {

@@ -11,6 +11,7 @@ use crate::figures::Figures;
 use crate::finding::{self, Finding};
 use crate::pairwise::Matrix;
 use crate::sweep::{Collected, Ranking, Sweep};
+use crate::transfers::Transfers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -50,6 +51,7 @@ pub struct Assessment {
     /// In the order in which they were measured.
     pub matrices: Vec<Matrix>,
     pub figures: Vec<Figures>,
+    pub transfers: Vec<Transfers>,
     pub sweeps: Vec<Sweep>,
     pub rankings: Vec<Ranking>,
     pub collected: Vec<Collected>,
@@ -116,6 +118,7 @@ impl Assessment {
         self.checks.extend(other.checks);
         self.matrices.extend(other.matrices);
         self.figures.extend(other.figures);
+        self.transfers.extend(other.transfers);
         self.sweeps.extend(other.sweeps);
         self.rankings.extend(other.rankings);
         self.collected.extend(other.collected);

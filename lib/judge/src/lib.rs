@@ -10,4 +10,5 @@ pub mod peers;
 pub mod schedule;
 pub mod summary;
 pub mod sweep;
+pub mod transfers;
 pub mod waiver;

@@ -7,6 +7,7 @@ use crate::assessment::{Assessment, Verdict};
 use crate::check::Status;
 use crate::finding::Finding;
 use crate::sweep::{Ranking, Sweep};
+use crate::transfers::unit_of;
 
 /// Entries of one list; the page and `--json` have them all.
 const MOST_ENTRIES: usize = 25;
@@ -74,6 +75,7 @@ fn measured(lines: &mut Vec<String>, assessment: &Assessment) {
         let range = match values[..] {
             [] => return,
             [only] => format!("{} {unit}", figure(only)),
+            [least, .., most] if least == most => format!("{} {unit}", figure(least)),
             [least, .., most] => format!(
                 "{} to {} {unit}, median {}",
                 figure(least),
@@ -98,6 +100,14 @@ fn measured(lines: &mut Vec<String>, assessment: &Assessment) {
             rows.map(|row| row.value).collect(),
             figures.unit,
         );
+    }
+    for transfers in &assessment.transfers {
+        let is_larger = |other: &&crate::transfers::Transfers| other.size_bytes > transfers.size_bytes;
+        let mut larger = assessment.transfers.iter().filter(is_larger);
+        if !larger.any(|other| (&other.test, &other.variant) == (&transfers.test, &transfers.variant)) {
+            let (metric, size) = (transfers.metric(), size::format(transfers.size_bytes));
+            add([&transfers.test, &size, &transfers.variant], transfers.sorted(metric), unit_of(metric));
+        }
     }
     let width = entries.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
     lines.extend([String::new(), "Measured:".into()].into_iter().filter(|_| !entries.is_empty()));

@@ -1,11 +1,14 @@
 //! Starting work and knowing where it runs: Slurm, MPI launchers, the supervisor and the shared flags.
 
+pub mod build;
 pub mod flags;
 pub mod greeting;
 pub mod launcher;
 pub mod observer;
+pub mod paths;
 pub mod progress;
 pub mod roll_call;
 pub mod slurm;
 pub mod supervisor;
 pub mod task;
+pub mod world;

@@ -194,6 +194,19 @@ pub struct Gid {
     pub kind: Option<String>,
 }
 
+impl Gid {
+    pub fn is_routable(&self) -> bool {
+        self.kind.as_deref() == Some("RoCE v2")
+            && !self.address.is_unicast_link_local()
+            && !self.address.to_ipv4_mapped().is_some_and(|address| address.is_link_local())
+    }
+
+    /// The routable one to use: IPv4 where there is one.
+    pub fn best(gids: &[Gid]) -> Option<&Gid> {
+        gids.iter().filter(|gid| gid.is_routable()).min_by_key(|gid| gid.address.to_ipv4_mapped().is_none())
+    }
+}
+
 /// The GPUs as ROCm's compute driver sees them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Kfd {

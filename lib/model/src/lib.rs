@@ -4,6 +4,7 @@ pub mod collective;
 pub mod config;
 pub mod host;
 pub mod hostlist;
+pub mod perftest;
 pub mod plan;
 pub mod reading;
 pub mod record;

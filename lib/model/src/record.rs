@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::collective::Attempt;
 use crate::host::Host;
+use crate::perftest::Side;
 use crate::snapshot::Observation;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,6 +20,9 @@ pub enum Record {
     Figure(Figure),
     Trouble(Trouble),
     Collective(Box<Attempt>),
+    Perftest(Box<Side>),
+    /// Rank 0 saw the last round of this case of the plan end, retests and all.
+    CaseEnded(usize),
     Snapshot(Box<Observation>),
     /// The watchdog ended this rank while it waited for `peer`, or for everyone.
     Stalled {

@@ -81,6 +81,10 @@ impl Child {
         Ok(Child { group, events, ended: None })
     }
 
+    pub fn id(&self) -> i32 {
+        self.group.as_raw()
+    }
+
     /// The next line, or after the last one the exit status; `None` if `wait` passes with neither.
     pub fn next(&mut self, wait: Duration) -> Option<Event> {
         loop {

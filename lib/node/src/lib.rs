@@ -13,6 +13,7 @@ pub mod placement;
 mod rdma;
 pub mod scheduler;
 pub mod snapshot;
+pub mod sockets;
 pub mod survey;
 mod system;
 mod tree;

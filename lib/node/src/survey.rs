@@ -72,6 +72,14 @@ pub fn line_rate(deadline: Duration) -> Option<f64> {
     Watch::run(deadline, |watch| rdma::line_rate(&Tree::new(Path::new("/"), watch))).0
 }
 
+/// Whether a port of this machine is seen not to be active, or is gone.
+pub fn has_lost_its_link(device: &str, port: u32) -> bool {
+    match std::fs::read_to_string(format!("{}/{device}/ports/{port}/state", rdma::DEVICES)) {
+        Ok(state) => state.contains(':') && !state.contains("ACTIVE"),
+        Err(error) => error.kind() == std::io::ErrorKind::NotFound,
+    }
+}
+
 /// A log that the user names. It may be a pipe that nobody writes to, so it has a deadline too.
 pub fn saved_log(path: PathBuf, deadline: Duration) -> anyhow::Result<Reading<RawLog>> {
     let (source, (sender, receiver)) = (path.display().to_string(), std::sync::mpsc::channel());

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 use cvs_model::terminal::{self, INCOMPLETE};
 use mpi::datatype::{Partition, PartitionMut};
 use mpi::environment::Universe;
+use mpi::point_to_point::MatchedReceiveVec;
 use mpi::request::{Request, StaticScope};
 use mpi::topology::{Color, Process, SimpleCommunicator};
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Root, Source};
@@ -23,6 +24,7 @@ use watchdog::Watchdog;
 /// Lower tags are free for measurements.
 const HEARTBEAT: Tag = 100;
 const GREETING: Tag = 101;
+const NOTE: Tag = 102;
 const LONGEST_NAP: Duration = Duration::from_millis(5);
 
 pub struct Ranks {
@@ -134,18 +136,37 @@ impl Ranks {
         sends.into_iter().for_each(Request::wait_without_status);
     }
 
+    fn take_heartbeats(&self) {
+        while let Some((heartbeat, _)) = self.world.any_process().immediate_matched_probe_with_tag(HEARTBEAT)
+        {
+            heartbeat.matched_receive_into(&mut [0u8; 0][..]);
+            self.watchdog.progress();
+        }
+    }
+
+    /// Sends a few bytes to another rank, which every MPI does without waiting for it.
+    pub fn post(&self, peer: u32, note: &impl Serialize) -> Result<()> {
+        self.turn_to(peer).send_with_tag(&serde_json::to_vec(note)?[..], NOTE);
+        Ok(())
+    }
+
+    /// A note that has come, if any has.
+    pub fn poll<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.take_heartbeats();
+        let Some(note) = self.world.any_process().immediate_matched_probe_with_tag(NOTE) else {
+            return Ok(None);
+        };
+        self.watchdog.progress();
+        serde_json::from_slice(&note.matched_receive_vec::<u8>().0).context("a note arrived damaged")
+    }
+
     /// Waits for all ranks. It sleeps where MPI would spin, so that those still measuring have the CPUs.
     pub fn barrier(&self) {
         self.watchdog.waits_for(None);
         let (mut barrier, started) = (self.world.immediate_barrier(), Instant::now());
         while let Err(unfinished) = barrier.test() {
             barrier = unfinished;
-            while let Some((heartbeat, _)) =
-                self.world.any_process().immediate_matched_probe_with_tag(HEARTBEAT)
-            {
-                heartbeat.matched_receive_into(&mut [0u8; 0][..]);
-                self.watchdog.progress();
-            }
+            self.take_heartbeats();
             thread::sleep((started.elapsed() / 10).min(LONGEST_NAP));
         }
         self.watchdog.round_ended();

@@ -102,7 +102,7 @@ fn makes_up_for(later: &Step, roll_call: &Step, absence: &Absence) -> bool {
             .filter(|node| absence.kind == AbsenceKind::NotAllocated || !absence.nodes.contains(node))
             .count()
     };
-    let has_partners = then.suite != crate::fabric::SUITE
+    let has_partners = ![crate::fabric::SUITE, crate::ibperf::SUITE].contains(&then.suite.as_str())
         || others(&now.nodes)
             >= others(&then.nodes).min(2 + usize::from(absence.kind == AbsenceKind::NotAllocated));
     let is_of_a_rail = matches!(absence.kind, AbsenceKind::CutOff | AbsenceKind::NoRail);

@@ -3,6 +3,7 @@
 mod absences;
 pub mod fabric;
 pub mod hostcheck;
+pub mod ibperf;
 pub mod rccl;
 mod repairs;
 mod stories;
@@ -18,7 +19,8 @@ use cvs_model::rundir::{RankFile, Run, Step};
 
 pub use absences::ROLL_CALL;
 
-const SUITES: [&str; 4] = [hostcheck::SUITE, hostcheck::snapshot::SUITE, fabric::SUITE, rccl::SUITE];
+const SUITES: [&str; 5] =
+    [hostcheck::SUITE, hostcheck::snapshot::SUITE, fabric::SUITE, ibperf::SUITE, rccl::SUITE];
 
 /// Limits that take the place of those with which a run was made.
 #[derive(Default)]
@@ -26,6 +28,7 @@ pub struct Overrides {
     host: Option<hostcheck::Config>,
     waivers: Vec<cvs_judge::waiver::Waiver>,
     fabric: Option<fabric::Config>,
+    ibperf: Option<ibperf::Config>,
     rccl: Option<rccl::Config>,
     notes: Vec<String>,
 }
@@ -34,7 +37,8 @@ impl Overrides {
     pub fn load(file: &ConfigFile) -> Result<Overrides> {
         let (host, waivers) = (hostcheck::Config::load(file)?, hostcheck::load_waivers(file)?);
         let (fabric, rccl) = (fabric::Config::load(file)?, rccl::Config::load(file)?);
-        Ok(Overrides { host, waivers, fabric, rccl, notes: file.warnings() })
+        let ibperf = ibperf::Config::load(file)?;
+        Ok(Overrides { host, waivers, fabric, ibperf, rccl, notes: file.warnings() })
     }
 }
 
@@ -66,6 +70,7 @@ fn of_suite<'a>(steps: &[&'a Step], suite: &str) -> Vec<&'a Step> {
 fn assess_steps(steps: &[&Step], overrides: &Overrides) -> Assessment {
     let mut assessment = hostcheck::assess(&of_suite(steps, hostcheck::SUITE), overrides);
     assessment.absorb(fabric::assess(&of_suite(steps, fabric::SUITE), overrides));
+    assessment.absorb(ibperf::assess(&of_suite(steps, ibperf::SUITE), overrides));
     assessment.absorb(rccl::assess(&of_suite(steps, rccl::SUITE), overrides));
     assessment.absorb(hostcheck::snapshot::assess_steps(&of_suite(steps, hostcheck::snapshot::SUITE)));
     assessment
@@ -100,6 +105,13 @@ pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
     let mut seen = BTreeSet::new();
     assessment.notes.retain(|note| seen.insert(note.clone()));
     assessment
+}
+
+/// Judges one step, whatever else the run holds.
+pub fn assess_step(mut run: Run, step: &str) -> Assessment {
+    run.steps.retain(|other| other.id == step);
+    run.manifest.suites.clear();
+    assess(&[run], &Overrides::default())
 }
 
 /// What `run.json` expects and no step covers.

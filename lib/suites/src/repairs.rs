@@ -80,7 +80,7 @@ pub fn last_change(steps: &[&Step]) -> usize {
 
 /// Passing on one rail says nothing of another.
 fn rail_of(check: &Check) -> Option<String> {
-    check.device.clone().filter(|_| fabric::Test::of_check(&check.name()).is_some())
+    check.device.clone().filter(|_| fabric::Test::of_check(&check.name()).is_some() || check.sums_up_pairs)
 }
 
 fn is_intermittent(text: &str) -> bool {

@@ -241,7 +241,7 @@ fn p34_a_config_that_contradicts_the_allocation_is_refused() {
     );
     contradictions
         .iter()
-        .fold(lab::run(&scratch, "--nodes 4", &script).exits(0), |ran, (_, words)| ran.says(words));
+        .fold(lab::run_shared(&scratch, "--nodes 4", &script).exits(0), |ran, (_, words)| ran.says(words));
     assert!(!scratch.path("run").exists());
 }
 
@@ -257,7 +257,7 @@ fn the_launcher_that_works_is_found_and_the_aac_profile_is_applied() {
         echo '. sbatch/aac.profile; CVS_MPIRUN_FLAGS=${{CVS_MPIRUN_FLAGS/^self,vader,openib/self,tcp}}' >lab.profile
         CVS_PROFILE=$PWD/lab.profile job share/rccl_multinode.sbatch --config c.json --out aac"#
     );
-    lab::run(&scratch, "--nodes 2 --rate 800", &script).exits(0);
+    lab::run_shared(&scratch, "--nodes 2 --rate 800", &script).exits(0);
     assert!(commands(&scratch, "found").lines().all(|command| command.contains("mpirun -np 4")));
     assert_eq!(scratch.read("modules"), "load rocm/7.2.0\n");
     assert!(commands(&scratch, "aac").contains("--mca coll_hcoll_enable 0"));
@@ -272,7 +272,7 @@ fn a_node_that_dies_in_a_collective_ends_the_run_with_a_report() {
         "{JOB}; (until [ -e started ]; do sleep 0.1; done; slurm-lab kill node02; scontrol update node=node02 state=down reason=test) &
          STAND_IN_HOOK='[ $0 = reduce_perf ] || {{ touch started; sleep 30; }}' job -N2 share/rccl_multinode.sbatch --config c.json --timeout 10 --out run"
     );
-    lab::run(&scratch, "--nodes 2 --rate 800", &script)
+    lab::run_shared(&scratch, "--nodes 2 --rate 800", &script)
         .exits(1)
         .says("going on without node02")
         .says("Report: ");
@@ -306,7 +306,7 @@ fn the_chain_reports_what_never_ran_when_a_job_is_cancelled_or_a_node_stays_down
         "scontrol update node=node03 state=down reason=test
          CVS_DEADLINE=now+64seconds $AS_USER {CHAIN} --time=1 || exit; scancel 2; {UNTIL_IDLE}"
     );
-    lab::run(&scratch, "--nodes 3", &script)
+    lab::run_shared(&scratch, "--nodes 3", &script)
         .exits(0)
         .says("INCOMPLETE")
         .says("the suite rccl was planned, and has not run");
@@ -321,7 +321,7 @@ fn when_a_node_dies_the_others_go_on_alone() {
         "{JOB}; (until [ -e started ]; do sleep 0.1; done; slurm-lab kill node02; scontrol update node=node02 state=down reason=test) &
          STAND_IN_HOOK='[ $(hostname) != node02 ] || {{ touch started; sleep 30; }}' job -N3 share/rccl_singlenode.sbatch --config c.json --timeout 5 --out run"
     );
-    lab::run(&scratch, "--nodes 3", &script).exits(1).says("gather_perf float on node03");
+    lab::run_shared(&scratch, "--nodes 3", &script).exits(1).says("gather_perf float on node03");
     assert_eq!(node_statuses(&scratch.report("run")), ["pass", "fail", "pass"]);
 }
 
@@ -333,7 +333,7 @@ fn a_job_with_no_gpus_blames_no_node() {
     // A long line is relayed whole.
     scratch.write("all_reduce_perf", format!("#!/bin/bash\nprintf '%2000s\\n' end; {error}; exit 2"));
     let script = "chmod a+x all_reduce_perf; $AS_USER salloc -N1 cvs run rccl --config c.json --out run -- --tests-dir .";
-    lab::run(&scratch, "--nodes 1", script).exits(3).says("the job was given no GPU").says("--gres");
+    lab::run_shared(&scratch, "--nodes 1", script).exits(3).says("the job was given no GPU").says("--gres");
     scratch.sh("cat run/steps/*/raw/*.log").says(&format!("\n{:>2000}\n", "end"));
 }
 
@@ -349,7 +349,7 @@ fn the_chain_reports_when_the_node_that_runs_its_script_dies() {
          until [ -e started ]; do sleep 0.1; done
          slurm-lab kill node02; scontrol update node=node02 state=down reason=test; {UNTIL_IDLE}"
     );
-    lab::run(&scratch, "--nodes 3 --rate 800", &script)
+    lab::run_shared(&scratch, "--nodes 3 --rate 800", &script)
         .exits(0)
         .says("INCOMPLETE")
         .says("the run stopped on node02");
@@ -396,6 +396,8 @@ fn a_node_that_is_cut_off_is_named_and_the_collectives_run_on_the_rest() {
     let Some(scratch) = cluster() else { return };
     small(&scratch, json!({"no_of_local_ranks": 1, "end_msg_size": "1m"}));
     let script = "slurm-lab cut node02; $AS_USER salloc --exclusive -N3 cvs run rccl --config c.json --out run --timeout 6 --launcher pmix";
-    lab::run(&scratch, "--nodes 3 --rate 800", script).exits(1).says("all_reduce_perf float on node[01,03]");
+    lab::run_shared(&scratch, "--nodes 3 --rate 800", script)
+        .exits(1)
+        .says("all_reduce_perf float on node[01,03]");
     assert_eq!(scratch.sh("cvs-report run --exclude").stdout, "node02\n");
 }

@@ -3,23 +3,22 @@
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::RwLockReadGuard;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{MACHINE, available, is_root};
+use super::{Turn, available, is_root};
 
 pub struct Browser {
     driver: Child,
     agent: ureq::Agent,
     url: String,
-    _shared: Option<RwLockReadGuard<'static, ()>>,
+    _shared: Turn,
 }
 
 impl Browser {
     pub fn open(page: &Path) -> Option<Browser> {
-        let shared = MACHINE.read().ok();
+        let shared = Turn::shared();
         let driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn();
         if !available(driver.is_ok(), "there is no chromedriver on PATH") {
             return None;

@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use super::{MACHINE, Ran, Scratch, available, checkout, is_root};
+use super::{Ran, Scratch, Turn, available, checkout, is_root};
 
 static STARTS: LazyLock<bool> =
-    LazyLock::new(|| is_root() && run(&Scratch::new(), "--nodes 1", "true").code == 0);
+    LazyLock::new(|| is_root() && run_shared(&Scratch::new(), "--nodes 1", "true").code == 0);
 
 /// A scratch directory, if the lab can start here.
 pub fn scratch() -> Option<Scratch> {
@@ -15,8 +15,16 @@ pub fn scratch() -> Option<Scratch> {
 
 /// Runs a bash script on the lab's login host, as root; `options` are `slurm-lab`'s.
 pub fn run(scratch: &Scratch, options: &str, script: &str) -> Ran {
+    run_in(Turn::alone(), scratch, options, script)
+}
+
+/// The same beside other tests, for a script whose outcome depends on no speed.
+pub fn run_shared(scratch: &Scratch, options: &str, script: &str) -> Ran {
+    run_in(Turn::shared(), scratch, options, script)
+}
+
+fn run_in(_turn: Turn, scratch: &Scratch, options: &str, script: &str) -> Ran {
     let lab = checkout().join("tests/lab/slurm-lab");
     let wrapper = Vec::from_iter([lab.to_str().unwrap()].into_iter().chain(options.split(' ')).chain(["--"]));
-    let _alone = MACHINE.write();
     scratch.run(&wrapper, script)
 }

@@ -2,7 +2,9 @@
 
 pub mod browser;
 pub mod lab;
+mod machine;
 pub mod tree;
+pub mod vm;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,12 +12,11 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{LazyLock, RwLock};
+use std::sync::LazyLock;
 
 use serde_json::Value;
 
-/// A test that measures has the machine to itself.
-static MACHINE: RwLock<()> = RwLock::new(());
+use machine::Turn;
 
 pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -100,20 +101,23 @@ impl Scratch {
     pub fn new() -> Scratch {
         let scratch = Scratch(tempfile::tempdir().unwrap());
         fs::set_permissions(scratch.0.path(), fs::Permissions::from_mode(0o777)).unwrap();
-        let scripts = ["share", "sbatch", "input/config_file/rccl", "input/env_file/rccl"]
-            .into_iter()
-            .flat_map(|directory| {
-                let entries = fs::read_dir(checkout().join(directory)).unwrap();
-                entries.map(move |entry| entry.unwrap().path()).map(move |path| (path, directory))
-            });
+        let scripts =
+            ["share", "sbatch", "input/config_file/ibperf", "input/config_file/rccl", "input/env_file/rccl"]
+                .into_iter()
+                .flat_map(|directory| {
+                    let entries = fs::read_dir(checkout().join(directory)).unwrap();
+                    entries.map(move |entry| entry.unwrap().path()).map(move |path| (path, directory))
+                });
         let built = [
             "cvs",
             "cvs-hostcheck",
             "cvs-fabric",
+            "cvs-ibperf",
             "cvs-rccl",
             "cvs-report",
             "libfaulty_mpi.so",
             "libgpu_stand_in.so",
+            "perftest-stand-in",
             "rccl-tests-stand-in",
         ]
         .map(|name| (BUILD.join(name), "target/debug"));
@@ -142,13 +146,13 @@ impl Scratch {
 
     /// Runs a bash script here, with the binaries on `PATH`. `$AS_USER COMMAND` runs one without privilege.
     pub fn sh(&self, script: &str) -> Ran {
-        let _shared = MACHINE.read();
+        let _turn = Turn::shared();
         self.run(&[], script)
     }
 
     /// Like `sh`, for a script that measures: no other test runs meanwhile.
     pub fn sh_alone(&self, script: &str) -> Ran {
-        let _alone = MACHINE.write();
+        let _turn = Turn::alone();
         self.run(&[], script)
     }
 
@@ -162,7 +166,7 @@ impl Scratch {
             .args(["bash", "-c", script])
             .current_dir(self.0.path());
         let inherited = |name: &String| {
-            ["SLURM", "CVS_", "ROCM_", "CARGO_TARGET", "NCCL_", "RCCL_", "MPI_HOME"]
+            ["SLURM", "CVS_", "ROCM_", "CARGO_TARGET", "NCCL_", "RCCL_", "MPI_HOME", "PERFTEST_"]
                 .iter()
                 .any(|prefix| name.starts_with(prefix))
         };

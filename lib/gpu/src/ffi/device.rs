@@ -2,6 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 use std::ops::{Deref, DerefMut};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use super::cuda::Cuda;
 use super::hip::Hip;
@@ -27,6 +29,14 @@ pub fn devices() -> Result<Vec<Device>> {
     })
 }
 
+/// The same, for a driver that may never answer.
+pub fn devices_within(patience: Duration) -> Result<Vec<Device>> {
+    let (sender, found) = mpsc::channel();
+    std::thread::spawn(move || sender.send(devices()));
+    let silence = Error::other(format!("the GPU driver gave no answer for {} s", patience.as_secs()));
+    found.recv_timeout(patience).unwrap_or(Err(silence))
+}
+
 fn devices_of(runtime: &'static dyn Runtime) -> Result<Vec<Device>> {
     let device = |index| {
         let (address, model) = runtime.describe(index)?;
@@ -40,6 +50,11 @@ fn devices_of(runtime: &'static dyn Runtime) -> Result<Vec<Device>> {
 impl Device {
     pub fn vendor(&self) -> Vendor {
         self.runtime.vendor()
+    }
+
+    /// The runtime's number for it, which a child with our environment has too.
+    pub fn index(&self) -> i32 {
+        self.index
     }
 
     /// What this takes of the GPU is held until the process ends.

@@ -17,10 +17,9 @@ pub const MAX_BYTES: u64 = 4 << 20;
 const MAX_WARNINGS: usize = 20;
 
 /// The top-level keys that we read.
-const SECTIONS: [&str; 4] = ["host", "fabric", "rccl", "waivers"];
+const SECTIONS: [&str; 5] = ["host", "fabric", "ibperf", "rccl", "waivers"];
 /// Those of CVS's other suites, which may share a file with ours.
-const OTHER_SECTIONS: [&str; 7] =
-    ["preflight", "agfhc", "transferbench", "rvs", "ibperf", "config", "model_params"];
+const OTHER_SECTIONS: [&str; 6] = ["preflight", "agfhc", "transferbench", "rvs", "config", "model_params"];
 
 pub struct ConfigFile {
     name: String,
@@ -59,7 +58,7 @@ impl ConfigFile {
             let key = shortened(&first.key, 60);
             bail!(
                 "{name}:{}: found \"{key}\" but no section that we read. Put the settings inside \
-                 {{\"host\": {{...}}}}, {{\"fabric\": {{...}}}} or {{\"rccl\": {{...}}}}{}",
+                 {{\"host\": {{...}}}}, {{\"fabric\": {{...}}}}, {{\"ibperf\": {{...}}}} or {{\"rccl\": {{...}}}}{}",
                 first.line,
                 suggestion(&key, SECTIONS)
             );

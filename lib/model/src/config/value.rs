@@ -37,7 +37,7 @@ pub fn quantity(units: &'static [&'static str]) -> impl Fn(&str) -> Result<f64, 
 }
 
 /// One of `choices` in any letter case, as `choices` spells it.
-pub fn one_of(choices: &'static [&'static str]) -> impl Fn(&str) -> Result<String, String> {
+pub fn one_of(choices: &'static [&'static str]) -> impl Fn(&str) -> Result<String, String> + Clone {
     move |text| {
         let choice = choices.iter().find(|choice| choice.eq_ignore_ascii_case(text));
         choice.map(|choice| choice.to_string()).ok_or(format!("write one of {}", choices.join(", ")))
@@ -48,4 +48,16 @@ pub fn one_of(choices: &'static [&'static str]) -> impl Fn(&str) -> Result<Strin
 pub fn words(text: &str) -> Result<Vec<String>, String> {
     let words = text.split(|c: char| c == ',' || c == ';' || c.is_whitespace());
     Ok(words.filter(|word| !word.is_empty()).map(String::from).collect())
+}
+
+pub fn btol(text: &str) -> Result<f64, String> {
+    let percentage =
+        text.strip_suffix('%').map(|number| positive(number.trim()).map(|percent| percent / 100.0));
+    let fraction = percentage.unwrap_or_else(|| positive(text)).ok().filter(|&fraction| fraction <= 1.0);
+    fraction.ok_or("write a fraction of the best bandwidth, such as 0.93".into())
+}
+
+pub fn ltol(text: &str) -> Result<f64, String> {
+    let factor = positive(text).ok().filter(|&factor| factor >= 1.0);
+    factor.ok_or("write a multiple of the least latency, such as 2.1".into())
 }

@@ -56,5 +56,7 @@ fn file_stem(node: &str, rank: u32) -> String {
         b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' | b'.' => char::from(byte).to_string(),
         _ => format!("%{byte:02X}"),
     };
-    format!("{}.{rank}", node.bytes().map(safe).collect::<String>())
+    let stem = format!("{}.{rank}", node.bytes().map(safe).collect::<String>());
+    // A reader passes over dot files.
+    stem.strip_prefix('.').map_or(stem.clone(), |rest| format!("%2E{rest}"))
 }

@@ -152,9 +152,9 @@ mod tests {
     #[test]
     fn a_node_name_cannot_leave_the_step() {
         let directory = tempfile::tempdir().unwrap();
-        write_run(directory.path(), "a/../../b c");
+        write_run(directory.path(), "../../b c");
         let file = &Run::read(directory.path()).unwrap().steps[0].files[0];
-        assert_eq!((file.node.as_str(), &file.damage), ("a/../../b c", &None));
+        assert_eq!((file.node.as_str(), &file.damage), ("../../b c", &None));
     }
 
     #[test]

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use cvs_model::config::{ConfigFile, value};
+use cvs_model::config::ConfigFile;
+use cvs_model::config::value::{self, btol, ltol};
 use cvs_model::size;
 
 use super::{Kernel, Pairing, Settings, Test};
@@ -275,19 +276,6 @@ fn soak_time(text: &str) -> Result<Duration, String> {
     let time = minutes.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
     time.filter(|time| time.as_secs() > 0)
         .ok_or("write a time of a second or more, such as 90s, 10m or 2h".into())
-}
-
-fn btol(text: &str) -> Result<f64, String> {
-    let percentage =
-        text.strip_suffix('%').map(|number| value::positive(number.trim()).map(|percent| percent / 100.0));
-    let fraction =
-        percentage.unwrap_or_else(|| value::positive(text)).ok().filter(|&fraction| fraction <= 1.0);
-    fraction.ok_or("write a fraction of the best bandwidth, such as 0.93".into())
-}
-
-fn ltol(text: &str) -> Result<f64, String> {
-    let factor = value::positive(text).ok().filter(|&factor| factor >= 1.0);
-    factor.ok_or("write a multiple of the least latency, such as 2.1".into())
 }
 
 fn min_bandwidth(text: &str) -> Result<f64, String> {

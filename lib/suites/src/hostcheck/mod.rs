@@ -6,7 +6,7 @@ mod config;
 mod inventory;
 pub mod kernel_log;
 mod models;
-mod node;
+pub(crate) mod node;
 mod outcome;
 mod rows;
 pub mod snapshot;

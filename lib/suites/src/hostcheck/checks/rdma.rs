@@ -179,12 +179,6 @@ pub fn mtu(node: &Node) -> Judged {
     })
 }
 
-fn is_routable(gid: &Gid) -> bool {
-    gid.kind.as_deref() == Some("RoCE v2")
-        && !gid.address.is_unicast_link_local()
-        && !gid.address.to_ipv4_mapped().is_some_and(|address| address.is_link_local())
-}
-
 pub fn gid(node: &Node) -> Judged {
     each_active_port(node, |nic, port| {
         let role = node.role(nic);
@@ -199,8 +193,8 @@ pub fn gid(node: &Node) -> Judged {
                 pass("GID 0 is set").found(0)
             });
         }
-        let routable = || gids.iter().filter(|gid| is_routable(gid));
-        let best = routable().min_by_key(|gid| gid.address.to_ipv4_mapped().is_none()).map(|gid| gid.index);
+        let routable = || gids.iter().filter(|gid| gid.is_routable());
+        let best = Gid::best(gids).map(|gid| gid.index);
         Ok(match (node.config.gid_index, best) {
             (None, None) => outcome(stakes(role), "the port has no routable RoCE v2 GID"),
             (Some(_), None) => fail("the port has no routable RoCE v2 GID"),

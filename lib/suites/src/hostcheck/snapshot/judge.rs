@@ -45,6 +45,17 @@ const TROUBLES: [&str; 15] = [
 ];
 const CONGESTION_MARKS: ([&str; 2], u64) = (["cnp", "ecn"], 1000);
 
+/// Whether a NIC's counter tells of errors, pauses or congestion, and not just of traffic.
+pub fn tells_of_trouble(counter: &str) -> bool {
+    let name = counter.to_lowercase();
+    LINK_FAULTS
+        .iter()
+        .chain(&TROUBLES)
+        .chain(&CONGESTION_MARKS.0)
+        .chain(&["pause", "pfc", "xmit_wait"])
+        .any(|word| name.contains(word))
+}
+
 /// What the user asked to have watched. Everything is watched anyway; what was asked for must be readable.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

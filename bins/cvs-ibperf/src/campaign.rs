@@ -1,0 +1,218 @@
+//! The cases in turn. Rank 0 deals the rounds of each, and then the retests that its results call for.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use cvs_judge::summary;
+use cvs_launch::progress::Progress;
+use cvs_model::perftest::Side;
+use cvs_model::record::Record;
+use cvs_model::rundir::{RankFile, Step};
+use cvs_model::snapshot::{Observation, Seen, Snapshot, Source};
+use cvs_model::terminal::say;
+use cvs_ranks::Ranks;
+use cvs_suites::Overrides;
+use cvs_suites::hostcheck::snapshot::{Now, tells_of_trouble};
+use cvs_suites::ibperf::pairing::{self, Pair, Sweep};
+use cvs_suites::ibperf::plan::{Case, Pairing};
+use cvs_suites::ibperf::{self, Heat};
+
+use crate::SharedWriter;
+use crate::round::{self, Round};
+use crate::setup::Setup;
+use crate::station::{self, Station};
+
+const STALLED: &str = "the watchdog has already given up";
+/// A program that fails on every pair in this many cases is not run again.
+const MOST_HOPELESS_CASES: usize = 2;
+
+pub struct Campaign<'a> {
+    ranks: &'a Ranks,
+    setup: &'a Setup,
+    station: &'a Station<'a>,
+    writer: &'a SharedWriter,
+    log: Option<File>,
+    progress: Progress,
+    snapshot: Option<Snapshot>,
+    /// The NICs that still take part, and the cases in which no pair gave a result. Only rank 0 knows them.
+    able: Vec<usize>,
+    hopeless: Vec<&'a Case>,
+    /// At rank 0 with no supervisor, every rank's records, for the verdict.
+    kept: Vec<Vec<Record>>,
+}
+
+impl<'a> Campaign<'a> {
+    pub fn new(
+        ranks: &'a Ranks,
+        setup: &'a Setup,
+        station: &'a Station<'a>,
+        writer: &'a SharedWriter,
+        log: Option<File>,
+        progress: Progress,
+    ) -> Campaign<'a> {
+        let nics = &setup.settings.nics;
+        let able = (0..nics.len()).filter(|&nic| nics[nic].problem.is_none()).collect();
+        let gives_the_verdict = ranks.rank() == 0 && station.flags.common.step.is_none();
+        let kept = vec![Vec::new(); if gives_the_verdict { ranks.size() as usize } else { 0 }];
+        Campaign {
+            ranks,
+            setup,
+            station,
+            writer,
+            log,
+            progress,
+            snapshot: None,
+            able,
+            hopeless: Vec::new(),
+            kept,
+        }
+    }
+
+    /// Gives every rank the same exit code.
+    pub fn run(mut self) -> Result<u8> {
+        let cases = &self.setup.settings.cases;
+        self.observe("");
+        for (index, case) in cases.iter().enumerate() {
+            let has_run = self.run_case(index, case)?;
+            let changes = if has_run { self.observe(&case.to_string()) } else { None };
+            self.share(
+                changes
+                    .into_iter()
+                    .chain((self.ranks.rank() == 0).then_some(Record::CaseEnded(index)))
+                    .collect(),
+            )?;
+            self.progress.show(index as u64 + 1, cases.len() as u64, "perftest");
+        }
+        self.writer.lock().expect("a panic aborts").take().context(STALLED)?.finish()?;
+        // Under a supervisor the report gives the verdict, and srun would print a failing code as every node's error.
+        if self.station.flags.common.step.is_some() {
+            return Ok(0);
+        }
+        let (setup, plan) = (self.setup, self.setup.to_plan()?);
+        drop(self.progress);
+        self.ranks.decide(|| {
+            let file = |(rank, records): (u32, _)| RankFile {
+                node: setup.endpoints[rank as usize].node.clone(),
+                rank,
+                records,
+                damage: None,
+            };
+            let notes = plan.notes.clone();
+            let step = Step {
+                id: setup.step.clone(),
+                launch: setup.launch.clone(),
+                plan: Some(plan),
+                files: (0..).zip(self.kept).map(file).collect(),
+            };
+            let mut assessment = ibperf::assess(&[&step], &Overrides::default());
+            assessment.notes.extend(notes);
+            let (summary, run_dir) = (summary::render(&assessment), setup.run_dir.display());
+            say(&format!(
+                "{summary}\nSaved in {run_dir}; `cvs-report {run_dir}` writes the page and the workbooks."
+            ));
+            assessment.verdict().code()
+        })
+    }
+
+    /// Whether any round was run.
+    fn run_case(&mut self, index: usize, case: &'a Case) -> Result<bool> {
+        let settings = &self.setup.settings;
+        let pairing = case.pairing.unwrap_or(Pairing::Neighbours);
+        let is_skipped = (settings.rail_only && matches!(pairing, Pairing::Rails | Pairing::Loopback))
+            || self.hopeless.iter().filter(|other| other.test == case.test).count() >= MOST_HOPELESS_CASES;
+        let sweep = Sweep::new(&settings.nics, if is_skipped { &[] } else { &self.able }, pairing);
+        let heat =
+            |sides: &[Side]| Heat::new(case, &settings.nics, &settings.limits, settings.rail_only, sides);
+        let (mut sides, mut begun, mut turns, mut has_run) = (Vec::new(), 0, VecDeque::new(), false);
+        loop {
+            let dealt = self.ranks.deal(|| {
+                while turns.is_empty() && begun < sweep.rounds() + Heat::MOST_RETEST_ROUNDS {
+                    let pairs =
+                        if begun < sweep.rounds() { sweep.round(begun) } else { heat(&sides).retests() };
+                    if pairs.is_empty() && begun >= sweep.rounds() {
+                        break;
+                    }
+                    (turns, begun) = (pairing::turns(&settings.nics, case, &pairs).into(), begun + 1);
+                }
+                let pairs = turns.pop_front();
+                let round = |own| {
+                    pairs.is_some().then(|| Round {
+                        case: index,
+                        number: begun - 1,
+                        is_retest: begun > sweep.rounds(),
+                        pairs: own,
+                    })
+                };
+                self.hands(pairs.as_deref().unwrap_or_default()).into_iter().map(round).collect()
+            })?;
+            let Some(round) = dealt else { break };
+            let (own, logs): (Vec<Side>, String) =
+                round::run(self.ranks, self.setup, self.station, &round)?.into_iter().unzip();
+            // The records matter more, and a full disk will show there.
+            let _ = self.log.as_mut().map(|log| log.write_all(logs.as_bytes()));
+            let all = self.share(own.into_iter().map(|side| Record::Perftest(Box::new(side))).collect())?;
+            sides.extend(
+                all.into_iter().filter_map(|record| {
+                    if let Record::Perftest(side) = record { Some(*side) } else { None }
+                }),
+            );
+            self.progress.show(index as u64, settings.cases.len() as u64, "perftest");
+            has_run = true;
+        }
+        let heat = heat(&sides);
+        let broken = heat.broken_nics();
+        self.able.retain(|nic| !broken.contains(nic));
+        self.hopeless.extend(heat.is_hopeless().then_some(case));
+        Ok(has_run)
+    }
+
+    /// By rank.
+    fn hands(&self, pairs: &[Pair]) -> Vec<Vec<Pair>> {
+        let mut hands = vec![Vec::new(); self.ranks.size() as usize];
+        for &pair in pairs {
+            let [client, server] = [pair.0, pair.1].map(|nic| self.setup.settings.nics[nic].rank as usize);
+            hands[client].push(pair);
+            hands[server].extend((server != client).then_some(pair));
+        }
+        hands
+    }
+
+    /// Saves this rank's records before they are gathered, so that a hang loses nothing. Rank 0 gets them all.
+    fn share(&mut self, records: Vec<Record>) -> Result<Vec<Record>> {
+        for record in &records {
+            self.writer.lock().expect("a panic aborts").as_mut().context(STALLED)?.append(record)?;
+        }
+        let all = self.ranks.gather(&records)?;
+        self.kept.iter_mut().zip(&all).for_each(|(kept, records)| kept.extend(records.iter().cloned()));
+        Ok(all.into_iter().flatten().collect())
+    }
+
+    /// What has changed on the node since the last call. Only the first rank of a node looks.
+    fn observe(&mut self, during: &str) -> Option<Record> {
+        let (earlier, own) = self.setup.endpoints.split_at(self.ranks.rank() as usize);
+        if earlier.iter().any(|other| other.node == own[0].node) {
+            return None;
+        }
+        let sample = station::sample(self.station.flags, true);
+        self.ranks.progress();
+        let now =
+            Now { host: &sample.host, nic_counters: &sample.nic_counters, log: &sample.log, ignored: &[] };
+        let mut changes = now.changes_since(&self.snapshot.replace(now.snapshot())?, false);
+        changes.devices.retain_mut(|device| match (&mut device.counters, device.source) {
+            (Ok(counters), Source::Rdma | Source::Ethtool) => {
+                counters.retain(|counter, _| tells_of_trouble(counter));
+                !counters.is_empty()
+            }
+            // A node need not have ethtool.
+            (Err(_), Source::Ethtool) => device.was_readable,
+            _ => true,
+        });
+        Some(Record::Snapshot(Box::new(Observation {
+            node: own[0].node.clone(),
+            during: during.into(),
+            seen: Seen::Changes(changes),
+        })))
+    }
+}

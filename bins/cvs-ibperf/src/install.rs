@@ -1,0 +1,118 @@
+//! `cvs-ibperf install`: fetches perftest and builds it in the user's own space.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use cvs_launch::build;
+use cvs_launch::flags::RunFlags;
+use cvs_launch::paths::{resolved, root_of};
+use cvs_launch::supervisor::shell_line;
+use cvs_model::terminal::{self, say};
+use cvs_node::child::CommandLine;
+use cvs_suites::ibperf::Config;
+
+use crate::perftest;
+
+const REPOSITORY: &str = "https://github.com/linux-rdma/perftest.git";
+const FAILED: u8 = 1;
+
+const EXAMPLES: &str = "\
+Examples:
+  module load rocm; cvs-ibperf install
+  cvs-ibperf install /shared/perftest.tar.gz --prefix /shared/me/perftest
+  cvs-ibperf install -- --disable-cq_ex          options for configure
+
+It needs autoconf, automake, libtool, and the headers of libibverbs, librdmacm, libibumad and libpci.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Flags {
+    /// A git URL, a checkout or a tar archive [default: what is in the prefix, else perftest's repository]
+    source: Option<String>,
+
+    /// Where to build; the programs go to its bin [default: install_dir/perftest, else ~/perftest]
+    #[arg(long, value_name = "DIR")]
+    prefix: Option<PathBuf>,
+
+    /// A config with install_dir, rocm_dir and install_perf_package
+    #[arg(long, visible_alias = "config_file", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Print the commands and run nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[arg(last = true, value_name = "OPTIONS FOR configure")]
+    options: Vec<String>,
+}
+
+fn gpu_options(config: &Config) -> Vec<String> {
+    let has = |root: &str, header: &str| Path::new(root).join("include").join(header).exists();
+    let configured = config.rocm_dir.as_ref().map(|directory| resolved(directory).display().to_string());
+    let rocm = configured
+        .into_iter()
+        .chain(root_of("hipcc", "ROCM_PATH", "/opt/rocm"))
+        .find(|root| has(root, "hip/hip_runtime_api.h"));
+    match (rocm, root_of("nvcc", "CUDA_HOME", "/usr/local/cuda")) {
+        (Some(rocm), _) => {
+            let declares =
+                |header: &Path, name| fs::read_to_string(header).is_ok_and(|text| text.contains(name));
+            let has_dmabuf = declares(
+                &Path::new(&rocm).join("include/hsa/hsa_ext_amd.h"),
+                "hsa_amd_portable_export_dmabuf",
+            ) && declares(Path::new("/usr/include/infiniband/verbs.h"), "ibv_reg_dmabuf_mr");
+            ["--enable-rocm".into(), format!("--with-rocm={rocm}")]
+                .into_iter()
+                .chain(has_dmabuf.then(|| "--enable-rocm-dmabuf".into()))
+                .collect()
+        }
+        (None, Some(cuda)) => vec![format!("CUDA_H_PATH={cuda}/include/cuda.h")],
+        (None, None) => Vec::new(),
+    }
+}
+
+pub fn run(flags: &Flags) -> Result<u8> {
+    let run = RunFlags { out: None, config: flags.config.clone(), dry_run: flags.dry_run };
+    let (config, notes) = crate::load_config(run.config_file(&run.run_dir())?)?;
+    crate::warn_of(&notes);
+    if config.may_install == Some(false) {
+        say("Nothing was built, since the config's install_perf_package is false.");
+        return Ok(0);
+    }
+    let prefix = flags.prefix.as_ref().map_or_else(|| perftest::prefix(&config), resolved);
+    let (directory, for_gpus) = (prefix.display().to_string(), gpu_options(&config));
+    let there = |words: &[&str]| CommandLine::new(["env", "-C", &directory]).with(words.iter().copied());
+    let jobs = format!("--jobs={}", std::thread::available_parallelism().map_or(1, usize::from));
+    let steps = [
+        there(&["sh", "autogen.sh"]),
+        there(&["./configure", &format!("--prefix={directory}")]).with(&for_gpus).with(&flags.options),
+        // Objects of an earlier build for no GPU would be linked in as they are.
+        there(&["make", "clean"]),
+        there(&["make", &jobs, "install"]),
+    ];
+    let commands = Vec::from_iter(
+        build::fetch(flags.source.as_deref(), REPOSITORY, "configure.ac", &prefix)?.into_iter().chain(steps),
+    );
+    if flags.dry_run {
+        commands.iter().for_each(|command| say(&shell_line(command)));
+        return Ok(0);
+    }
+    fs::create_dir_all(&prefix)
+        .with_context(|| format!("cannot create {directory}; give another --prefix"))?;
+    let built = build::run(&commands).and_then(|()| {
+        ensure!(
+            prefix.join("bin/ib_write_bw").is_file(),
+            "the build left no bin/ib_write_bw in {directory}; check that the source is perftest"
+        );
+        let memory = if for_gpus.is_empty() {
+            " It uses host memory only, since neither ROCm nor CUDA was found."
+        } else {
+            ""
+        };
+        let hint = if prefix == perftest::prefix(&config) { "" } else { " Give that as --perftest-dir." };
+        say(&format!("perftest is in {directory}/bin.{hint}{memory}"));
+        Ok(())
+    });
+    Ok(built.map_or_else(|error| terminal::complain(crate::PROGRAM, &error, FAILED), |()| 0))
+}

@@ -1,0 +1,133 @@
+//! The installed perftest: where it is, what it offers, and the command for one end of a run.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use cvs_gpu::Vendor;
+use cvs_launch::paths::{home, resolved, search_path};
+use cvs_node::child::{self, CommandLine};
+use cvs_suites::ibperf::Config;
+use cvs_suites::ibperf::plan::{CONNECTIVITY, Case, Nic};
+
+const SECONDS: u32 = 4;
+const SOFTWARE_SECONDS: u32 = 2;
+/// With more in flight, a slow link outlasts the queue pair's time-out.
+const SOFTWARE_QUEUE: &str = "8";
+pub const FIRST_PORT: u16 = 18515;
+const CONNECTIVITY_MESSAGES: u32 = 16;
+const ROUND_TRIPS: u64 = 1000;
+/// Software RDMA may take milliseconds for one.
+const SOFTWARE_ROUND_TRIPS: u64 = 200;
+/// A slow link must give a value, and not pass for a hung one.
+const SLOWEST_BYTES_PER_SECOND: u64 = 100_000_000;
+const PROGRAM: &str = "ib_write_bw";
+
+pub struct Perftest {
+    directory: PathBuf,
+    help: String,
+}
+
+/// Where `cvs-ibperf install` puts it, as CVS does.
+pub fn prefix(config: &Config) -> PathBuf {
+    config.install_dir.as_ref().map_or_else(home, resolved).join("perftest")
+}
+
+impl Perftest {
+    pub fn find(given: Option<&PathBuf>, config: &Config, patience: Duration) -> Result<Perftest, String> {
+        let usual = || {
+            [prefix(config).join("bin"), home().join("perftest/bin")]
+                .into_iter()
+                .chain(search_path())
+                .collect()
+        };
+        let places: Vec<PathBuf> =
+            given.map_or_else(usual, |given| vec![resolved(given), resolved(given).join("bin")]);
+        let directory =
+            places.into_iter().find(|place| place.join(PROGRAM).is_file()).ok_or_else(|| match given {
+                Some(given) => {
+                    format!("there is no {PROGRAM} in {}; correct --perftest-dir", given.display())
+                }
+                None => "perftest was not found; run cvs-ibperf install, or give --perftest-dir".into(),
+            })?;
+        let program = directory.join(PROGRAM).display().to_string();
+        let help = child::output(&CommandLine::new([&program, "--help"]), patience)
+            .map_err(|error| format!("{error:#}"))?;
+        // The loader's status, for a library that is missing.
+        if help.status.code() == Some(127) {
+            return Err(format!("{program} does not start: {}", help.stderr.trim()));
+        }
+        Ok(Perftest { directory, help: help.stdout + &help.stderr })
+    }
+
+    /// For a dry run on a machine that lacks it.
+    pub fn supposed() -> Perftest {
+        Perftest { directory: PathBuf::new(), help: String::new() }
+    }
+
+    pub fn gpu_flag(&self, vendor: Vendor) -> Result<&'static str, String> {
+        let flag = if vendor == Vendor::Amd { "--use_rocm" } else { "--use_cuda" };
+        let lacking = || {
+            format!(
+                "the perftest in {} has no {flag}; build one with cvs-ibperf install",
+                self.directory.display()
+            )
+        };
+        self.help.contains(&format!("{flag}=")).then_some(flag).ok_or_else(lacking)
+    }
+
+    /// The flags that put the buffer on a GPU. None where the program cannot use one.
+    pub fn gpu_flags(&self, config: &Config, case: &Case, vendor: Vendor, index: i32) -> Vec<String> {
+        // ib_write_lat has the CPU poll its buffer, which only AMD's GPUs allow.
+        let is_refused =
+            case.test == CONNECTIVITY || (vendor == Vendor::Nvidia && case.test == "ib_write_lat");
+        let Some(flag) = self.gpu_flag(vendor).ok().filter(|_| !is_refused) else { return Vec::new() };
+        let has_dmabuf =
+            vendor == Vendor::Amd && config.dmabuf != Some(false) && self.help.contains("--use_rocm_dmabuf");
+        [format!("{flag}={index}")]
+            .into_iter()
+            .chain(has_dmabuf.then(|| "--use_rocm_dmabuf".into()))
+            .collect()
+    }
+
+    /// The server's command. The client adds the server's address. Both ends must agree on `is_software`.
+    pub fn command(
+        &self,
+        config: &Config,
+        case: &Case,
+        nic: &Nic,
+        port: u16,
+        is_software: bool,
+    ) -> CommandLine {
+        let option = |flag: &str, value: Option<String>| {
+            value.into_iter().flat_map(|value| [flag.to_owned(), value]).collect::<Vec<_>>()
+        };
+        let length = match case.queue_pairs {
+            _ if case.test == CONNECTIVITY => ["-n".into(), CONNECTIVITY_MESSAGES.to_string()],
+            Some(_) => ["-D".into(), seconds(config, is_software).to_string()],
+            None => ["-n".into(), if is_software { SOFTWARE_ROUND_TRIPS } else { ROUND_TRIPS }.to_string()],
+        };
+        CommandLine::new([self.directory.join(case.program()).display().to_string()])
+            .with(["-d", &nic.device, "-i", &nic.port.to_string()])
+            .with(option("-x", nic.gid_index.map(|index| index.to_string())))
+            .with(config.tclass.filter(|_| nic.is_roce).map(|class| format!("--tclass={class}")))
+            .with(["-p", &port.to_string(), "-s", &case.size_bytes.to_string(), "-F"])
+            .with(length)
+            .with(option("-q", case.queue_pairs.map(|count| count.to_string())))
+            .with(option("-t", case.queue_pairs.filter(|_| is_software).map(|_| SOFTWARE_QUEUE.into())))
+            .with(case.is_bidirectional.then_some("-b"))
+            .with(case.queue_pairs.map(|_| "--report_gbits"))
+    }
+}
+
+fn seconds(config: &Config, is_software: bool) -> u32 {
+    config.duration.unwrap_or(if is_software { SOFTWARE_SECONDS } else { SECONDS })
+}
+
+/// How long the transfers of one run may take.
+pub fn length(config: &Config, case: &Case) -> Duration {
+    Duration::from_secs(match case.queue_pairs {
+        _ if case.test == CONNECTIVITY => 0,
+        Some(_) => seconds(config, false).into(),
+        None => 2 * ROUND_TRIPS * case.size_bytes / SLOWEST_BYTES_PER_SECOND,
+    })
+}

@@ -1,0 +1,256 @@
+//! One round on one rank: its servers and clients all at once, each with a deadline.
+//!
+//! A server's rank tells the client's when it listens. Each end tells the other when it has ended, and the round
+//! lasts until it has heard that too, so no note outlives its round.
+
+use std::collections::VecDeque;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cvs_launch::supervisor::shell_line;
+use cvs_model::perftest::{Ending, Side};
+use cvs_node::child::{Child, CommandLine, Event, shell_status};
+use cvs_node::{placement, sockets, survey};
+use cvs_ranks::Ranks;
+use cvs_suites::ibperf::is_port_taken;
+use cvs_suites::ibperf::log::Reader;
+use cvs_suites::ibperf::pairing::Pair;
+use cvs_suites::ibperf::plan::{Case, Nic};
+use serde::{Deserialize, Serialize};
+
+use crate::perftest::{self, FIRST_PORT};
+use crate::setup::Setup;
+use crate::station::{self, Station};
+
+/// perftest polls, and needs the CPUs.
+const POLL: Duration = Duration::from_millis(20);
+const BETWEEN_LOOKS_AT_THE_LINK: Duration = Duration::from_millis(500);
+/// For an end to say what it saw, once the other has failed.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+/// The NICs of a node have ports in one block, and move to the next block if theirs is taken.
+const PORTS_IN_A_BLOCK: u16 = 64;
+const MOST_BLOCKS: u16 = 8;
+const MOST_LOG_BYTES: usize = 64 << 10;
+const MOST_LINES_AT_ONCE: usize = 1000;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Round {
+    pub case: usize,
+    pub number: usize,
+    pub is_retest: bool,
+    pub pairs: Vec<Pair>,
+}
+
+/// With the NIC that it is for.
+#[derive(Serialize, Deserialize)]
+enum Note {
+    Listening(usize, u16),
+    Ended(usize, bool),
+}
+
+struct End {
+    side: Side,
+    has_ended: bool,
+    child: Option<Child>,
+    reader: Reader,
+    log: String,
+    since: Instant,
+    looked_at_the_link: Instant,
+    /// A server's, until it listens there.
+    port: Option<u16>,
+    block: u16,
+    /// Whether it ended well, and when we heard.
+    partner_ended: Option<(bool, Instant)>,
+}
+
+impl End {
+    fn partner(&self) -> usize {
+        self.side.client + self.side.server - self.side.nic()
+    }
+}
+
+pub struct Runner<'a> {
+    ranks: &'a Ranks,
+    setup: &'a Setup,
+    station: &'a Station<'a>,
+    case: &'a Case,
+    /// Those for this rank's other NICs.
+    own_notes: VecDeque<Note>,
+}
+
+/// This rank's sides, each with its command and output.
+pub fn run(ranks: &Ranks, setup: &Setup, station: &Station, round: &Round) -> Result<Vec<(Side, String)>> {
+    let mut runner =
+        Runner { ranks, setup, station, case: &setup.settings.cases[round.case], own_notes: VecDeque::new() };
+    let end = |&(client, server): &Pair, is_client| End {
+        side: Side {
+            case: round.case,
+            round: round.number,
+            is_retest: round.is_retest,
+            client,
+            server,
+            is_client,
+            ending: Ending::Stopped,
+            lost_its_link: false,
+            wanted_gpu_memory: false,
+            transcript: Default::default(),
+        },
+        has_ended: false,
+        child: None,
+        reader: Reader::default(),
+        log: String::new(),
+        since: Instant::now(),
+        looked_at_the_link: Instant::now(),
+        port: None,
+        block: 0,
+        partner_ended: None,
+    };
+    let all = round.pairs.iter().flat_map(|pair| [end(pair, false), end(pair, true)]);
+    let mut ends = Vec::from_iter(all.filter(|end| setup.settings.nics[end.side.nic()].rank == ranks.rank()));
+    for server in ends.iter_mut().filter(|end| !end.side.is_client) {
+        runner.start_server(server)?;
+    }
+    while ends.iter().any(|end| !end.has_ended || end.partner_ended.is_none()) {
+        while let Some(note) =
+            runner.own_notes.pop_front().map_or_else(|| ranks.poll(), |note| Ok(Some(note)))?
+        {
+            let (Note::Listening(nic, _) | Note::Ended(nic, _)) = note;
+            let Some(end) = ends.iter_mut().find(|end| end.side.nic() == nic) else { continue };
+            match note {
+                Note::Listening(_, port) if !end.has_ended => runner.start(end, port)?,
+                Note::Listening(..) => {}
+                Note::Ended(_, is_well) => end.partner_ended = Some((is_well, Instant::now())),
+            }
+        }
+        ends.iter_mut().filter(|end| !end.has_ended).try_for_each(|end| runner.tend(end))?;
+        // A child has a deadline of its own. A rank that only waits for a dead one must stall.
+        if ends.iter().any(|end| end.child.is_some()) {
+            ranks.progress();
+        }
+        thread::sleep(POLL);
+    }
+    Ok(ends.into_iter().map(|end| (end.side, end.log)).collect())
+}
+
+impl Runner<'_> {
+    fn nic(&self, index: usize) -> &Nic {
+        &self.setup.settings.nics[index]
+    }
+
+    fn allowance(&self) -> Duration {
+        perftest::length(self.station.config, self.case) + station::grace(self.station.flags)
+    }
+
+    fn tell(&mut self, nic: usize, note: Note) -> Result<()> {
+        let rank = self.nic(nic).rank;
+        if rank == self.ranks.rank() {
+            self.own_notes.push_back(note);
+            return Ok(());
+        }
+        self.ranks.post(rank, &note)
+    }
+
+    fn start_server(&mut self, end: &mut End) -> Result<()> {
+        let (nics, own) = (&self.setup.settings.nics, end.side.nic());
+        let place =
+            nics[..own].iter().filter(|other| other.node == nics[own].node).count() as u16 % PORTS_IN_A_BLOCK;
+        let port =
+            |block: u16| self.station.config.port.unwrap_or(FIRST_PORT) + place + block * PORTS_IN_A_BLOCK;
+        end.block =
+            (end.block..MOST_BLOCKS).find(|&block| !sockets::is_taken(port(block))).unwrap_or(MOST_BLOCKS);
+        end.port = Some(port(end.block));
+        self.start(end, port(end.block))
+    }
+
+    fn start(&mut self, end: &mut End, port: u16) -> Result<()> {
+        let (own, [client, server]) =
+            (self.nic(end.side.nic()), [end.side.client, end.side.server].map(|nic| self.nic(nic)));
+        let (command, on_gpu) =
+            self.station.command(self.case, own, port, client.pci_id.is_none() || server.pci_id.is_none());
+        let command =
+            command.with(end.side.is_client.then(|| self.setup.address_for(client, server).to_string()));
+        end.log += &format!("$ {}\n", shell_line(&command));
+        // timeout ends it even if this rank is killed, and stdbuf keeps what it printed before it hung.
+        let guard = (3 * self.allowance().as_secs()).to_string();
+        let guarded =
+            CommandLine::new(["timeout", "--kill-after=5", &guard, "stdbuf", "-oL"]).with(command.arguments);
+        // A child starts on its parent's CPUs, so its memory is near the NIC from the first touch.
+        let _ = placement::pin(&self.station.cpus_near(own));
+        let child = Child::spawn(&guarded);
+        let _ = placement::pin(&self.station.cpus);
+        (end.side.wanted_gpu_memory, end.reader, end.since) = (on_gpu, Reader::default(), Instant::now());
+        match child {
+            Ok(child) => end.child = Some(child),
+            Err(error) => self.finish(end, Ending::CouldNotStart(format!("{error:#}")))?,
+        }
+        Ok(())
+    }
+
+    /// Takes in its output, and gives its exit status once it has one.
+    fn drain(end: &mut End) -> Option<i32> {
+        for _ in 0..MOST_LINES_AT_ONCE {
+            match end.child.as_mut()?.next(Duration::ZERO)? {
+                Event::Ended(status) => return Some(shell_status(status)),
+                Event::Stdout(line) | Event::Stderr(line) if end.log.len() < MOST_LOG_BYTES => {
+                    end.reader.read(&line);
+                    end.log += &(line + "\n");
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+
+    fn tend(&mut self, end: &mut End) -> Result<()> {
+        if let Some(status) = Self::drain(end) {
+            end.child = None;
+            if end.port.is_some() && end.block < MOST_BLOCKS && is_port_taken(&end.reader.current().errors) {
+                end.block += 1;
+                return self.start_server(end);
+            }
+            return self.finish(end, Ending::Exited(status));
+        }
+        if let Some(port) = end.port.take_if(|&mut port| {
+            end.child.as_ref().is_some_and(|child| sockets::is_listening(child.id(), port))
+        }) {
+            end.since = Instant::now();
+            self.tell(end.partner(), Note::Listening(end.partner(), port))?;
+        }
+        if end.looked_at_the_link.elapsed() >= BETWEEN_LOOKS_AT_THE_LINK {
+            self.look_at_the_link(end);
+        }
+        let is_deserted = end
+            .partner_ended
+            .is_some_and(|(is_well, at)| end.child.is_none() || (!is_well && at.elapsed() >= LAST_WORDS));
+        if is_deserted || end.side.lost_its_link {
+            self.finish(end, Ending::Stopped)
+        } else if end.child.is_some() && end.since.elapsed() >= self.allowance() {
+            self.finish(end, Ending::TimedOut { seconds: self.allowance().as_secs() })
+        } else {
+            Ok(())
+        }
+    }
+
+    fn look_at_the_link(&self, end: &mut End) {
+        let nic = self.nic(end.side.nic());
+        end.side.lost_its_link |= survey::has_lost_its_link(&nic.device, nic.port);
+        end.looked_at_the_link = Instant::now();
+    }
+
+    fn finish(&mut self, end: &mut End, ending: Ending) -> Result<()> {
+        // One that a wedged driver holds takes seconds to give up on, and the others must not wait for that.
+        let stopping = end.child.take().map(|child| thread::spawn(|| child.stop()));
+        let since = Instant::now();
+        while stopping.as_ref().is_some_and(|thread| !thread.is_finished())
+            && since.elapsed() < LAST_WORDS / 4
+        {
+            thread::sleep(POLL);
+        }
+        self.look_at_the_link(end);
+        end.log += &format!("# {ending:?}\n");
+        let is_well = ending == Ending::Exited(0) && !end.side.lost_its_link;
+        (end.has_ended, end.side.ending, end.side.transcript) = (true, ending, end.reader.current().clone());
+        self.tell(end.partner(), Note::Ended(end.partner(), is_well))
+    }
+}

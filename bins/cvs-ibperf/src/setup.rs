@@ -1,0 +1,245 @@
+//! Before anything runs, the ranks agree on one plan and each opens its file.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cvs_launch::supervisor::shell_line;
+use cvs_launch::{flags, task, world};
+use cvs_model::hostlist;
+use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
+use cvs_model::text::counted;
+use cvs_ranks::Ranks;
+use cvs_suites::ibperf::SUITE;
+use cvs_suites::ibperf::nics::{self, Offer};
+use cvs_suites::ibperf::pairing::Sweep;
+use cvs_suites::ibperf::plan::{Case, Gap, Nic, Pairing, Settings};
+use serde::{Deserialize, Serialize};
+
+use crate::SharedWriter;
+use crate::perftest::{self, FIRST_PORT};
+use crate::station::Station;
+
+/// To start perftest, connect it and end it.
+const SECONDS_AROUND_A_RUN: u64 = 3;
+
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub run_dir: PathBuf,
+    pub step: String,
+    pub launch: Launch,
+    pub endpoints: Vec<Endpoint>,
+    pub settings: Settings,
+    notes: Vec<String>,
+    /// By rank.
+    addresses: Vec<IpAddr>,
+}
+
+/// What a rank tells rank 0 of itself.
+#[derive(Serialize, Deserialize)]
+struct Introduction {
+    endpoint: Endpoint,
+    host: String,
+    offer: Offer,
+    unreadable: Option<String>,
+    gpu_trouble: Option<String>,
+    cpus: usize,
+}
+
+fn is_software(nics: &[Nic]) -> bool {
+    !nics.is_empty() && nics.iter().all(|nic| nic.pci_id.is_none())
+}
+
+impl Setup {
+    /// Every rank gets the same set-up, or the same error.
+    pub fn agree(
+        ranks: &Ranks,
+        station: &Station,
+        run_dir: PathBuf,
+        step: String,
+        notes: Vec<String>,
+    ) -> Result<Setup> {
+        let node = task::node_name();
+        let all = ranks.gather(&Introduction {
+            endpoint: Endpoint { switches: task::switches(&node), ..Endpoint::of_node(&node) },
+            host: task::host_name(),
+            offer: station.offer.clone(),
+            unreadable: station.unreadable.clone(),
+            gpu_trouble: station.gpu_trouble.clone(),
+            cpus: station.cpus.len(),
+        })?;
+        let planned = ranks.decide(|| {
+            Setup::plan(station, all, run_dir, step, notes).map_err(|error| format!("{error:#}"))
+        })?;
+        let mut setup: Setup = planned.map_err(anyhow::Error::msg)?;
+        if setup.launch.nodes.len() > 1 {
+            let addresses = ranks.gather(&ranks.agree(&node, station.address())?)?;
+            setup.addresses = ranks.decide(|| addresses)?;
+        }
+        Ok(setup)
+    }
+
+    fn plan(
+        station: &Station,
+        mut all: Vec<Introduction>,
+        run_dir: PathBuf,
+        step: String,
+        mut notes: Vec<String>,
+    ) -> Result<Setup> {
+        let (config, flags) = (station.config, station.flags);
+        let mut endpoints =
+            world::name_endpoints(all.iter().map(|own| (own.endpoint.clone(), own.host.clone())).collect());
+        let nodes =
+            Vec::from_iter(BTreeSet::from_iter(endpoints.iter().map(|endpoint| endpoint.node.clone())));
+        if let Some(scopes) = flags.scopes.as_ref().map(|path| flags::scopes(path, &nodes)).transpose()? {
+            endpoints
+                .iter_mut()
+                .for_each(|endpoint| endpoint.switches = vec![scopes[&endpoint.node].clone()]);
+        }
+        all.iter_mut().zip(&endpoints).for_each(|(own, endpoint)| own.offer.node.clone_from(&endpoint.node));
+        let has = |cases: &[Case], pairing| cases.iter().any(|case| case.pairing == Some(pairing));
+        let is_loopback = has(&config.cases(all.len() as u32, false), Pairing::Loopback);
+        let (mut nics, remarks) =
+            nics::of_cluster(all.iter().map(|own| own.offer.clone()).collect(), is_loopback);
+        for nic in &mut nics {
+            let endpoint = &endpoints[nic.rank as usize];
+            (nic.node, nic.switches) = (endpoint.node.clone(), endpoint.switches.clone());
+        }
+        let mut cases = config.cases(all.len() as u32, is_software(&nics));
+        cases.retain(|case| !flags.finished.contains(&case.id()));
+
+        let is_asked_for =
+            flags.common.run.config.is_some() || config.memory.is_some() || is_loopback && all.len() > 1;
+        let (mut gaps, mut cramped) = (Vec::new(), Vec::new());
+        for (rank, own) in (0..).zip(&all) {
+            let node = &own.offer.node;
+            let gap = |test: &str, reason: &str, is_expected| Gap {
+                node: node.clone(),
+                test: test.into(),
+                reason: reason.into(),
+                is_expected,
+            };
+            if !nics.iter().any(|nic| nic.node == *node) {
+                let reason = if own.offer.ports.is_empty() {
+                    "this node has no RDMA device"
+                } else {
+                    "none of its RDMA ports is active"
+                };
+                gaps.push(gap(
+                    "rdma",
+                    own.unreadable.as_deref().unwrap_or(reason),
+                    !is_asked_for && own.unreadable.is_none() && own.offer.ports.is_empty(),
+                ));
+            }
+            gaps.extend(own.gpu_trouble.iter().map(|reason| gap("gpu_memory", reason, false)));
+            cramped.extend(
+                (nics.iter().filter(|nic| nic.rank == rank && nic.pci_id.is_some()).count() > own.cpus)
+                    .then_some(node),
+            );
+        }
+        let leaves = BTreeSet::from_iter(endpoints.iter().map(|endpoint| &endpoint.switches)).len();
+        let remarks = remarks.into_iter().map(Some).chain([
+            (!cramped.is_empty()).then(|| format!("The step has fewer CPUs than NICs on {}, which slows perftest. Give the job whole nodes.", hostlist::fold(&cramped))),
+            (has(&cases, Pairing::Leaves) && leaves < 2).then(|| "Only one leaf switch is known, so no pair is known to cross an uplink. --scopes names the leaves.".into()),
+            (has(&cases, Pairing::Neighbours) && leaves > 1).then(|| "perftest paired neighbours, which mostly share a leaf switch. --pairing leaves tests the uplinks.".into()),
+            (config.gid_index.is_some() && nics.iter().any(|nic| !nic.is_roce && nic.problem.is_none())).then(|| "InfiniBand ports need no GID index, and were given none.".into()),
+        ]);
+        notes.extend(remarks.flatten());
+        let settings = Settings {
+            cases,
+            nics,
+            limits: config.limits(),
+            rail_only: config.rail_only == Some(true),
+            gaps,
+            is_import: false,
+        };
+        Ok(Setup {
+            run_dir,
+            step,
+            launch: Launch::now(SUITE, nodes, task::arguments()),
+            endpoints,
+            settings,
+            notes,
+            addresses: Vec::new(),
+        })
+    }
+
+    pub fn to_plan(&self) -> Result<Plan> {
+        Ok(Plan {
+            endpoints: self.endpoints.clone(),
+            config: serde_json::to_value(&self.settings)?,
+            seed: 0,
+            purpose: Purpose::Sweep,
+            notes: self.notes.clone(),
+            mpi_library: Ranks::library(),
+        })
+    }
+
+    /// Starts this rank's file, and gives the one for perftest's own output where the rank sees the run directory.
+    pub fn open(&self, ranks: &Ranks, writer: &SharedWriter) -> Result<Option<File>> {
+        let node = &self.endpoints[ranks.rank() as usize].node;
+        let open = || {
+            let step = task::join_step(&self.run_dir, &self.step, &self.launch)?;
+            if ranks.rank() == 0 {
+                step.agree_on(&self.to_plan()?)?;
+            }
+            let log = (!step.is_relayed()).then(|| step.raw_file_of_rank(node, ranks.rank(), "perftest.log"));
+            Ok((step.rank_writer(node, ranks.rank())?, log.transpose()?))
+        };
+        let (opened, log) = ranks.agree(node, open())?;
+        *writer.lock().expect("a panic aborts") = Some(opened);
+        Ok(log)
+    }
+
+    /// Where a client finds its server.
+    pub fn address_for(&self, client: &Nic, server: &Nic) -> IpAddr {
+        if client.node == server.node {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            self.addresses[server.rank as usize]
+        }
+    }
+}
+
+/// The plan of a dry run, for `ranks` nodes like this one.
+pub fn describe(station: &Station, ranks: u32) -> String {
+    let (config, (own, notes)) = (station.config, nics::of_cluster(vec![station.offer.clone()], true));
+    let mut lines = vec![format!("NICs on {}:", station.offer.node)];
+    lines.extend(own.iter().map(|nic| match &nic.problem {
+        Some(problem) => format!("  {}: {problem}", nic.name()),
+        None => format!("  {}", nic.describe()),
+    }));
+    lines.extend(own.is_empty().then(|| "  none; each node finds its own".into()));
+    lines.extend(notes.iter().chain(&station.gpu_trouble).map(|note| format!("  {note}")));
+
+    let cases = config.cases(ranks, is_software(&own));
+    let example = Nic { device: "DEVICE".into(), port: 1, ..Nic::default() };
+    let of_node = if own.is_empty() { vec![example] } else { own };
+    let all = Vec::from_iter(
+        (0..ranks).flat_map(|rank| of_node.iter().map(move |nic| Nic { rank, ..nic.clone() })),
+    );
+    let (able, mut seconds) = (Vec::from_iter(0..all.len()), 0);
+    lines.push(format!(
+        "{} on {}. Each server runs this, and its client adds the server's address:",
+        counted(cases.len(), "case"),
+        counted(ranks as usize, "rank")
+    ));
+    for case in &cases {
+        let rounds = case.pairing.map_or(0, |pairing| Sweep::new(&all, &able, pairing).rounds()) as u64;
+        let transfers = if case.queue_pairs.is_some() { perftest::length(config, case).as_secs() } else { 0 };
+        let ways = 1 + u64::from(case.runs_both_ways_in_turn());
+        seconds += rounds.max(1) * ways * (transfers + SECONDS_AROUND_A_RUN);
+        let (command, _) = station.command(
+            case,
+            &of_node[0],
+            config.port.unwrap_or(FIRST_PORT),
+            is_software(&of_node) && of_node[0].is_roce,
+        );
+        lines.push(format!("  {}", shell_line(&command)));
+    }
+    lines.extend(config.limits().unused(&cases));
+    lines.push(format!("Estimated time, retests aside: {seconds} s"));
+    Vec::from_iter(lines.iter().map(|line| cvs_model::text::printable(line))).join("\n")
+}

@@ -1,0 +1,159 @@
+//! This rank's node: its NICs, their GPUs and CPUs, its perftest and its address.
+
+use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use cvs_gpu::Device;
+use cvs_launch::task;
+use cvs_model::host::Host;
+use cvs_node::child::CommandLine;
+use cvs_node::snapshot::{self, Sample};
+use cvs_node::{interfaces, placement};
+use cvs_suites::ibperf::Config;
+use cvs_suites::ibperf::nics::{self, Offer};
+use cvs_suites::ibperf::plan::{Case, Nic, Problem};
+
+use crate::flags::Flags;
+use crate::perftest::Perftest;
+
+const LEAST_GRACE: Duration = Duration::from_secs(5);
+const HIDDEN_GPUS: &str = "If the job hides the GPUs, add --gpus-per-node to it";
+
+pub struct Station<'a> {
+    pub flags: &'a Flags,
+    pub config: &'a Config,
+    pub offer: Offer,
+    pub perftest: Result<Perftest, String>,
+    /// Why the NICs cannot be listed.
+    pub unreadable: Option<String>,
+    /// Why host memory is used where a GPU's should be.
+    pub gpu_trouble: Option<String>,
+    pub cpus: Vec<usize>,
+    gpus: Vec<Device>,
+}
+
+pub fn sample(flags: &Flags, ethtool: bool) -> Sample {
+    snapshot::take(snapshot::Request {
+        root: "/".into(),
+        rocm_path: None,
+        ethtool,
+        firewall: false,
+        sudo: flags.sudo,
+        deadline: flags.timeout / 4,
+    })
+}
+
+impl<'a> Station<'a> {
+    pub fn survey(flags: &'a Flags, config: &'a Config) -> Station<'a> {
+        let host = sample(flags, false).host;
+        let mut station = Station {
+            flags,
+            config,
+            offer: nics::of_node(&task::node_name(), &host, config),
+            perftest: Perftest::find(flags.perftest_dir.as_ref(), config, grace(flags)),
+            unreadable: host.nics.as_ref().err().map(|gap| gap.to_string()),
+            gpu_trouble: None,
+            // mpirun binds a rank to one core, and has itself those of the allocation.
+            cpus: if task::mpirun_ranks().is_some() {
+                placement::parents_cpus()
+            } else {
+                placement::own_cpus()
+            },
+            gpus: Vec::new(),
+        };
+        match station.find_gpus(&host) {
+            Ok(gpus) => station.gpus = gpus,
+            Err(reason) => {
+                station.gpu_trouble =
+                    Some(format!("host memory was used, since {reason}. --memory host accepts that"))
+            }
+        }
+        for nic in station.offer.ports.iter_mut().map(|port| &mut port.nic) {
+            nic.gpu.take_if(|gpu| !station.gpus.iter().any(|device| is_at(device, gpu)));
+            nic.problem =
+                nic.problem.take().or(station.perftest.as_ref().err().cloned().map(Problem::Untestable));
+        }
+        station
+    }
+
+    fn find_gpus(&self, host: &Host) -> Result<Vec<Device>, String> {
+        let (memory, ports) = (self.config.memory.as_deref(), &self.offer.ports);
+        let wanted = Vec::from_iter(
+            ports.iter().filter(|port| port.is_back_end).filter_map(|port| port.nic.gpu.as_ref()),
+        );
+        let Some(perftest) =
+            self.perftest.as_ref().ok().filter(|_| memory != Some("host") && !ports.is_empty())
+        else {
+            return Ok(Vec::new());
+        };
+        if wanted.is_empty() {
+            let has_gpus = host.gpus.as_ref().is_ok_and(|gpus| !gpus.is_empty());
+            let reason = if has_gpus {
+                "no GPU is paired with a NIC; pair them in --devices"
+            } else {
+                "the node has no GPU"
+            };
+            return if memory.is_some() { Err(reason.into()) } else { Ok(Vec::new()) };
+        }
+        let devices =
+            cvs_gpu::devices_within(grace(self.flags)).map_err(|error| format!("{error}. {HIDDEN_GPUS}"))?;
+        perftest.gpu_flag(devices[0].vendor())?;
+        match wanted.into_iter().find(|gpu| !devices.iter().any(|device| is_at(device, gpu))) {
+            Some(hidden) => Err(format!("GPU {hidden} is not visible. {HIDDEN_GPUS}")),
+            None => Ok(devices),
+        }
+    }
+
+    /// Where other nodes reach this one.
+    pub fn address(&self) -> Result<IpAddr> {
+        let all = interfaces::with_addresses();
+        if let Some(name) = &self.config.interface {
+            let named = all.iter().find(|interface| interface.name == *name);
+            return Ok(named
+                .with_context(|| {
+                    format!("there is no interface {name} with an IPv4 address; correct --interface")
+                })?
+                .address
+                .into());
+        }
+        let of_name = Vec::from_iter(
+            (task::host_name(), 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip()),
+        );
+        let gateways = interfaces::gateways();
+        let best = all.iter().min_by_key(|interface| {
+            (
+                !of_name.contains(&interface.address.into()),
+                !gateways.contains(&interface.name),
+                !interface.has_link,
+            )
+        });
+        Ok(best.map_or(Ipv4Addr::LOCALHOST, |interface| interface.address).into())
+    }
+
+    /// The server's command, and whether it asks for a GPU's memory.
+    pub fn command(&self, case: &Case, nic: &Nic, port: u16, is_software: bool) -> (CommandLine, bool) {
+        let supposed = Perftest::supposed();
+        let perftest = self.perftest.as_ref().unwrap_or(&supposed);
+        let gpu = nic.gpu.as_ref().and_then(|gpu| self.gpus.iter().find(|device| is_at(device, gpu)));
+        let on_gpu = gpu
+            .map(|gpu| perftest.gpu_flags(self.config, case, gpu.vendor(), gpu.index()))
+            .unwrap_or_default();
+        (perftest.command(self.config, case, nic, port, is_software).with(&on_gpu), !on_gpu.is_empty())
+    }
+
+    pub fn cpus_near(&self, nic: &Nic) -> Vec<usize> {
+        let near = placement::near(&format!("/sys/class/infiniband/{}/device", nic.device), &self.cpus);
+        if near.is_empty() { self.cpus.clone() } else { near }
+    }
+}
+
+/// A user may leave out the PCI domain.
+fn is_at(device: &Device, address: &str) -> bool {
+    device.address == address || device.address == format!("0000:{address}")
+}
+
+/// How long perftest may take to start, and to end.
+pub fn grace(flags: &Flags) -> Duration {
+    (flags.timeout / 4).max(LEAST_GRACE)
+}

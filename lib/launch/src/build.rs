@@ -1,0 +1,77 @@
+//! Fetching and building a vendor's tool in the user's own space.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use cvs_model::terminal::remark;
+use cvs_node::child::CommandLine;
+
+use crate::paths::resolved;
+use crate::supervisor::{Ended, Supervisor, shell_line};
+
+/// One file for every GPU architecture takes minutes, and prints nothing meanwhile.
+const PATIENCE: Duration = Duration::from_secs(3600);
+const ARCHIVES: [&str; 5] = [".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2"];
+
+/// What puts the source, which has a file `mark`, into `prefix`. Nothing that is there is ever overwritten.
+pub fn fetch(
+    source: Option<&str>,
+    repository: &str,
+    mark: &str,
+    prefix: &Path,
+) -> Result<Option<CommandLine>> {
+    let (local, target) = (source.map(resolved), prefix.display().to_string());
+    let is_the_source =
+        local.as_ref().is_none_or(|local| local.canonicalize().ok() == prefix.canonicalize().ok());
+    if is_the_source && prefix.join(mark).exists() {
+        return Ok(None);
+    }
+    let is_empty = fs::read_dir(prefix).map_or(!prefix.exists(), |mut entries| entries.next().is_none());
+    ensure!(
+        is_empty,
+        "{target} is not empty; give another --prefix, or give no source to build what is there"
+    );
+    let source = source.unwrap_or(repository);
+    let path = local.clone().unwrap_or_default().display().to_string();
+    Ok(Some(match local.filter(|local| local.exists()) {
+        Some(local) if local.join(mark).exists() => {
+            CommandLine::new(["cp", "-R", &format!("{path}/."), &target])
+        }
+        Some(_) if ARCHIVES.iter().any(|ending| path.ends_with(ending)) => CommandLine::new([
+            "tar",
+            "--extract",
+            "--strip-components=1",
+            "--file",
+            &path,
+            "--directory",
+            &target,
+        ]),
+        None if source.contains(':') => {
+            let git = CommandLine::new(["git", "clone", "--depth=1", "--", source, &target]);
+            CommandLine { set: vec![("GIT_TERMINAL_PROMPT".into(), "0".into())], ..git }
+        }
+        _ => bail!("{source} is not a git URL, a directory with a {mark}, or a tar archive"),
+    }))
+}
+
+/// Runs each in turn on this terminal, up to the first that fails.
+pub fn run(commands: &[CommandLine]) -> Result<()> {
+    let supervisor = Supervisor::new(PATIENCE)?;
+    for command in commands {
+        remark(&format!("$ {}", shell_line(command)));
+        let echo = |line: &str| {
+            remark(line);
+            true
+        };
+        match supervisor.follow(command, PATIENCE, None, echo)? {
+            Ended::Exited(0) => {}
+            Ended::Exited(status) => {
+                bail!("{} ended with status {status}; its first error is above", command.arguments[0])
+            }
+            Ended::Stopped(reason) => bail!("{}: {reason}", command.arguments[0]),
+        }
+    }
+    Ok(())
+}

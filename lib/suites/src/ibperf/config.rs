@@ -1,0 +1,356 @@
+//! The choices that a flag or CVS's `ibperf` section can make.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use cvs_model::config::{ConfigFile, Section, value};
+use cvs_model::size;
+use cvs_model::text::suggestion;
+
+use super::plan::{CONNECTIVITY, Case, Expected, Limits, Pairing};
+
+const BANDWIDTH: [&str; 3] = ["ib_write_bw", "ib_read_bw", "ib_send_bw"];
+const LATENCY: [&str; 3] = ["ib_write_lat", "ib_read_lat", "ib_send_lat"];
+
+pub const CASES: [(&str, &str); 11] = [
+    ("ib_write_bw", "Bandwidth of RDMA writes"),
+    ("ib_read_bw", "Bandwidth of RDMA reads"),
+    ("ib_send_bw", "Bandwidth of sends"),
+    ("ib_write_lat", "Latency of RDMA writes: half a round trip"),
+    ("ib_read_lat", "Latency of RDMA reads: a whole round trip"),
+    ("ib_send_lat", "Latency of sends: half a round trip"),
+    (CONNECTIVITY, "A few messages between every two nodes, on each rail; only when named"),
+    ("test_ib_bw_perf", "The bandwidth tests"),
+    ("test_ib_lat_perf", "The latency tests"),
+    ("test_build_ib_bw_perf_chart", "The bandwidth tests, for the report's ib_bw_pps_perf.xlsx"),
+    ("test_build_ib_lat_perf_chart", "The latency tests, for the report's ib_lat_perf.xlsx"),
+];
+
+/// Two full packets at the largest MTU, so that a switch which drops those shows.
+const CONNECTIVITY_BYTES: u64 = 8192;
+const LIMITS: &str = "Limits";
+
+// `None` leaves the choice to the next in line.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(skip)]
+pub struct Config {
+    /// A test to run, which --list shows; repeat it for more [default: all but connectivity]
+    #[arg(long = "test", value_name = "TEST", value_delimiter = ',', value_parser = case)]
+    tests: Vec<String>,
+
+    /// Message sizes [default: 64K for bandwidth, 2 for latency]
+    #[arg(short = 's', long, alias = "size", value_name = "SIZES", value_delimiter = ',', value_parser = message_size)]
+    sizes: Vec<u64>,
+
+    /// Numbers of queue pairs, for bandwidth [default: 8, or 1 on software RDMA]
+    #[arg(short = 'q', long, value_name = "COUNTS", value_delimiter = ',', value_parser = value::at_least_one)]
+    qps: Vec<u32>,
+
+    /// Length of each run of bandwidth [default: 4, or 2 on software RDMA]
+    #[arg(short = 'D', long, value_name = "SECONDS", value_parser = value::at_least_one)]
+    pub duration: Option<u32>,
+
+    /// Measure the two directions in turn, not at once, as on software RDMA
+    #[arg(short = 'U', long, num_args = 0, default_missing_value = "true")]
+    unidirectional: Option<bool>,
+
+    /// Who meets whom [default: neighbours; all for connectivity; loopback with one rank]
+    #[arg(long, ignore_case = true)]
+    pairing: Option<Pairing>,
+
+    /// The same as --pairing loopback
+    #[arg(long, conflicts_with = "pairing")]
+    loopback: bool,
+
+    /// The fabric has no route between rails, so no NIC meets one of another rail
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    pub rail_only: Option<bool>,
+
+    /// The RDMA devices to test, each as NAME[:PORT][=GPU's PCI address] [default: the back-end NICs]
+    #[arg(short = 'd', long, alias = "device", value_name = "NICS", value_delimiter = ',', value_parser = Wanted::parse)]
+    pub devices: Vec<Wanted>,
+
+    /// Where the buffers are [default: gpu, where the node has one]
+    #[arg(long, value_name = "gpu|host", value_parser = value::one_of(&["gpu", "host"]))]
+    pub memory: Option<String>,
+
+    /// Reach AMD GPUs through the peer memory module, though perftest offers dmabuf
+    #[arg(long = "no-dmabuf", num_args = 0, default_missing_value = "false")]
+    pub dmabuf: Option<bool>,
+
+    /// RoCE's GID index, or rccl for $NCCL_IB_GID_INDEX [default: each NIC's routable one]
+    #[arg(short = 'x', long, value_name = "INDEX", value_parser = or_rccls("NCCL_IB_GID_INDEX"))]
+    pub gid_index: Option<u32>,
+
+    /// RoCE's traffic class, or rccl for $NCCL_IB_TC
+    #[arg(long, value_name = "CLASS", value_parser = or_rccls("NCCL_IB_TC"))]
+    pub tclass: Option<u32>,
+
+    /// The first TCP port for perftest's handshake; one that is taken is passed over [default: 18515]
+    #[arg(short = 'p', long, value_parser = port)]
+    pub port: Option<u16>,
+
+    /// The network interface for that handshake [default: that of the host's name]
+    #[arg(long, value_name = "NAME")]
+    pub interface: Option<String>,
+
+    /// Fail bandwidth below this fraction of the best [default: 0.9 of the median]
+    #[arg(help_heading = LIMITS, long, value_name = "FRACTION", value_parser = value::btol)]
+    btol: Option<f64>,
+
+    /// Fail latency above this multiple of the least [default: twice the median]
+    #[arg(help_heading = LIMITS, long, value_name = "FACTOR", value_parser = value::ltol)]
+    ltol: Option<f64>,
+
+    /// Fail bandwidth of 64K and up below this fraction of the port's rate; 0 for none [default: 0.6]
+    #[arg(help_heading = LIMITS, long, value_name = "FRACTION", value_parser = floor)]
+    floor: Option<f64>,
+
+    #[arg(skip)]
+    bandwidth_tests: Option<Vec<String>>,
+    #[arg(skip)]
+    latency_tests: Option<Vec<String>>,
+    #[arg(skip)]
+    expected: Vec<Expected>,
+    #[arg(skip)]
+    pub install_dir: Option<String>,
+    #[arg(skip)]
+    pub rocm_dir: Option<String>,
+    #[arg(skip)]
+    pub may_install: Option<bool>,
+}
+
+/// A NIC that the user named.
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub device: String,
+    pub port: Option<u32>,
+    pub gpu: Option<String>,
+}
+
+impl Wanted {
+    fn parse(text: &str) -> Result<Wanted, String> {
+        let (nic, gpu) =
+            text.split_once('=').map_or((text, None), |(nic, gpu)| (nic, Some(gpu.trim().to_lowercase())));
+        let (device, port) =
+            nic.trim().split_once(':').map_or((nic.trim(), None), |(device, port)| (device, Some(port)));
+        let port = port.map(value::at_least_one).transpose().ok().filter(|_| !device.is_empty());
+        let port = port.ok_or("write a device such as mlx5_0, mlx5_0:2 or mlx5_0=0000:05:00.0")?;
+        Ok(Wanted { device: device.into(), port, gpu })
+    }
+}
+
+fn case(text: &str) -> Result<String, String> {
+    let names = CASES.map(|case| case.0);
+    let known = names.iter().find(|name| name.eq_ignore_ascii_case(text.trim()));
+    known.map(|name| name.to_string()).ok_or(format!(
+        "write one of {}{}",
+        names.join(", "),
+        suggestion(text, names)
+    ))
+}
+
+fn message_size(text: &str) -> Result<u64, String> {
+    Some(size::parse(text)?)
+        .filter(|bytes| (1..=1 << 30).contains(bytes))
+        .ok_or("write a size from 1 to 1G".into())
+}
+
+fn port(text: &str) -> Result<u16, String> {
+    let port = value::count(text).ok().filter(|port| (1024..=60_000).contains(port));
+    port.map(|port| port as u16).ok_or("write a port from 1024 to 60000".into())
+}
+
+fn floor(text: &str) -> Result<f64, String> {
+    let share = if text.parse() == Ok(0.0) { Ok(0.0) } else { value::btol(text) };
+    share.map_err(|_| "write a fraction of the port's rate, such as 0.6".into())
+}
+
+fn pairing(text: &str) -> Result<Pairing, String> {
+    Pairing::from_str(text, true).map_err(|_| "write neighbours, leaves, all, rails or loopback".into())
+}
+
+fn or_rccls(variable: &'static str) -> impl Fn(&str) -> Result<u32, String> + Clone {
+    move |text| {
+        let byte = |text: &str| value::count(text.trim()).ok().filter(|&number| number < 256);
+        match text.eq_ignore_ascii_case("rccl") {
+            true => std::env::var(variable)
+                .ok()
+                .and_then(|text| byte(&text))
+                .ok_or(format!("set {variable} to a number first, as RCCL's environment script does")),
+            false => byte(text).ok_or("write a number from 0 to 255, or rccl".into()),
+        }
+    }
+}
+
+/// A JSON list, or one string with separators.
+fn list<T>(
+    section: &mut Section,
+    key: &'static str,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<Vec<T>>> {
+    let each = |text: &str| match parse(text) {
+        Ok(one) => Ok(vec![one]),
+        Err(fix) if text.is_empty() => Err(fix),
+        Err(_) => value::words(text)?.iter().map(|word| parse(word)).collect(),
+    };
+    Ok(section.list(key, each)?.map(|lists| lists.into_iter().flatten().collect()))
+}
+
+fn expected(section: &Section) -> Result<Vec<Expected>> {
+    let mut all: Vec<Expected> = Vec::new();
+    for of_program in section.members() {
+        let program = case(of_program.key()).ok().filter(|name| name.starts_with("ib_"));
+        let program =
+            program.ok_or_else(|| of_program.error("is not a program; write one such as ib_write_bw"))?;
+        let unit: &[&str] =
+            if program.ends_with("_lat") { &["us", "usec"] } else { &["Gb/s", "Gbps", "Gb/sec"] };
+        let sizes = of_program.section()?;
+        for of_size in sizes.members() {
+            let size_bytes =
+                message_size(of_size.key()).map_err(|fix| of_size.error(&format!("is not a size; {fix}")))?;
+            let mut limits = Vec::new();
+            match of_size.section() {
+                Ok(counts) if program.ends_with("_bw") => {
+                    for of_count in counts.members() {
+                        let count = value::at_least_one(of_count.key().trim()).map_err(|_| {
+                            of_count.error("is not a number of queue pairs; write one such as 8")
+                        })?;
+                        limits.push((Some(count), of_count.get(value::quantity(unit))?));
+                    }
+                }
+                _ => limits.push((None, of_size.get(value::quantity(unit))?)),
+            }
+            for (queue_pairs, value) in limits {
+                let is_same_run = |other: &&Expected| {
+                    (&other.program, other.size_bytes) == (&program, size_bytes)
+                        && other.queue_pairs.zip(queue_pairs).is_none_or(|(a, b)| a == b)
+                };
+                if all.iter().filter(is_same_run).any(|other| other.value != value) {
+                    return Err(of_size.error("has two different limits for one run; keep one"));
+                }
+                all.push(Expected { program: program.clone(), size_bytes, queue_pairs, value });
+            }
+        }
+    }
+    Ok(all)
+}
+
+impl Config {
+    pub fn load(file: &ConfigFile) -> Result<Option<Config>> {
+        let Some(mut section) = file.top().section("ibperf")? else { return Ok(None) };
+        let mut config = Config {
+            bandwidth_tests: list(&mut section, "ib_bw_test_list", value::one_of(&BANDWIDTH))?,
+            latency_tests: list(&mut section, "ib_lat_test_list", value::one_of(&LATENCY))?,
+            sizes: list(&mut section, "msg_size_list", message_size)?.unwrap_or_default(),
+            qps: list(&mut section, "qp_count_list", value::at_least_one)?.unwrap_or_default(),
+            devices: list(&mut section, "devices", |text| match value::words(text)?.len() {
+                1 => Wanted::parse(text),
+                _ => Err("write a device such as mlx5_0".into()),
+            })?
+            .unwrap_or_default(),
+            duration: section.get("duration", value::at_least_one)?,
+            unidirectional: section.get("unidirectional", value::boolean)?,
+            pairing: section.get("pairing", pairing)?,
+            rail_only: section.get("rail_only", value::boolean)?,
+            memory: section.get("memory", value::one_of(&["gpu", "host"]))?,
+            dmabuf: section.get("dmabuf", value::boolean)?,
+            gid_index: section.get("gid_index", or_rccls("NCCL_IB_GID_INDEX"))?,
+            tclass: section.get("tclass", or_rccls("NCCL_IB_TC"))?,
+            port: section.get("port_no", port)?,
+            interface: section.get("interface", value::text)?,
+            btol: section.get("btol", value::btol)?,
+            ltol: section.get("ltol", value::ltol)?,
+            floor: section.get("floor", floor)?,
+            install_dir: section.get("install_dir", value::text)?,
+            // CVS's sample leaves <changeme> here, to have ROCm found.
+            rocm_dir: section.get_unless_empty("rocm_dir", value::text).unwrap_or_default(),
+            may_install: section.get("install_perf_package", value::boolean)?,
+            ..Config::default()
+        };
+        config.expected =
+            section.section("expected_results")?.as_ref().map(expected).transpose()?.unwrap_or_default();
+        if section.get("verify_bw", value::boolean)? == Some(false) && !config.expected.is_empty() {
+            file.warn("verify_bw is false, so expected_results does not apply");
+            config.expected.clear();
+        }
+        section.finish();
+        Ok(Some(config))
+    }
+
+    /// These flags, with what they leave open taken from a file.
+    pub fn or(self, file: Config) -> Config {
+        fn or<T>(own: Vec<T>, other: Vec<T>) -> Vec<T> {
+            if own.is_empty() { other } else { own }
+        }
+        Config {
+            tests: self.tests,
+            sizes: or(self.sizes, file.sizes),
+            qps: or(self.qps, file.qps),
+            devices: or(self.devices, file.devices),
+            duration: self.duration.or(file.duration),
+            unidirectional: self.unidirectional.or(file.unidirectional),
+            pairing: self.pairing.or(file.pairing),
+            loopback: self.loopback,
+            rail_only: self.rail_only.or(file.rail_only),
+            memory: self.memory.or(file.memory),
+            dmabuf: self.dmabuf.or(file.dmabuf),
+            gid_index: self.gid_index.or(file.gid_index),
+            tclass: self.tclass.or(file.tclass),
+            port: self.port.or(file.port),
+            interface: self.interface.or(file.interface),
+            btol: self.btol.or(file.btol),
+            ltol: self.ltol.or(file.ltol),
+            floor: self.floor.or(file.floor),
+            ..file
+        }
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits { btol: self.btol, ltol: self.ltol, floor: self.floor, expected: self.expected.clone() }
+    }
+
+    /// The small messages come first: a NIC that passes them and hangs on large ones has an MTU problem.
+    fn selected(&self) -> Vec<&'static str> {
+        let is_selected = |&name: &&str| {
+            let (group, listed) = if name.ends_with("_lat") {
+                ("_lat_perf", &self.latency_tests)
+            } else {
+                ("_bw_perf", &self.bandwidth_tests)
+            };
+            let is_listed = name != CONNECTIVITY
+                && listed.as_ref().is_none_or(|listed| listed.iter().any(|one| one == name));
+            let has_its_group = self.tests.is_empty() || self.tests.iter().any(|test| test.contains(group));
+            self.tests.iter().any(|test| test == name) || (is_listed && has_its_group)
+        };
+        LATENCY.into_iter().chain([CONNECTIVITY]).chain(BANDWIDTH).filter(is_selected).collect()
+    }
+
+    /// Software RDMA is limited by the CPU, and loses packets when both ends send or queues are long.
+    pub fn cases(&self, ranks: u32, is_software: bool) -> Vec<Case> {
+        let or = |given: &[u64], usual: u64| if given.is_empty() { vec![usual] } else { given.to_vec() };
+        let counts =
+            if self.qps.is_empty() { vec![if is_software { 1 } else { 8 }] } else { self.qps.clone() };
+        let mut cases = Vec::new();
+        for test in self.selected() {
+            let (sizes, counts, usual) = match test {
+                CONNECTIVITY => (vec![CONNECTIVITY_BYTES], vec![Some(1)], Pairing::All),
+                _ if test.ends_with("_lat") => (or(&self.sizes, 2), vec![None], Pairing::Neighbours),
+                _ => (
+                    or(&self.sizes, 64 << 10),
+                    counts.iter().copied().map(Some).collect(),
+                    Pairing::Neighbours,
+                ),
+            };
+            let usual = if ranks == 1 { Pairing::Loopback } else { usual };
+            let pairing = Some(if self.loopback { Pairing::Loopback } else { self.pairing.unwrap_or(usual) });
+            for (&size_bytes, &queue_pairs) in
+                sizes.iter().flat_map(|size| counts.iter().map(move |count| (size, count)))
+            {
+                let is_bidirectional = queue_pairs.is_some() && !self.unidirectional.unwrap_or(is_software);
+                let case = Case { test: test.into(), size_bytes, queue_pairs, is_bidirectional, pairing };
+                cases.extend((!cases.contains(&case)).then_some(case));
+            }
+        }
+        cases
+    }
+}

@@ -1,0 +1,270 @@
+//! Which NICs are tested, with which GPU and GID, and which of them make a rail.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use cvs_model::host::{self, Gid, Host, Port};
+use cvs_model::hostlist;
+use serde::{Deserialize, Serialize};
+
+use super::config::{Config, Wanted};
+use super::plan::{Nic, Problem};
+use crate::hostcheck::node::{Node, Role, ports, shared_bridges};
+
+/// What one rank has.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Offer {
+    pub node: String,
+    /// Nodes of one product with GPUs should have the same NICs.
+    product: Option<String>,
+    has_gpus: bool,
+    /// In the order of the bus.
+    pub ports: Vec<Candidate>,
+    gpus_without_nic: Vec<String>,
+    /// Named, and not there.
+    absent: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Candidate {
+    pub nic: Nic,
+    pub is_back_end: bool,
+    /// The one that it would use.
+    gid: Option<Gid>,
+}
+
+pub fn of_node(name: &str, host: &Host, config: &Config) -> Offer {
+    let names = Vec::from_iter(config.devices.iter().map(|wanted| wanted.device.clone()));
+    let expected =
+        crate::hostcheck::Config { rdma_devices: (!names.is_empty()).then_some(names), ..Default::default() };
+    let node = Node::new(host, &expected);
+    let mut all = Vec::from_iter(host.nics.iter().flatten());
+    let address = |nic: &host::Nic| nic.place.as_ref().map(|place| place.address.clone());
+    all.sort_by(|a, b| address(a).cmp(&address(b)).then(hostlist::natural_order(&a.name, &b.name)));
+    // Software devices exist only because someone made them, so one that is down is no spare.
+    let is_software = config.devices.is_empty() && all.iter().all(|nic| nic.place.is_none());
+    let mut offer = Offer {
+        node: name.into(),
+        product: host.system.product_name.clone().ok(),
+        has_gpus: node.gpus().is_ok(),
+        ..Offer::default()
+    };
+    let mut uses = BTreeMap::from_iter(node.own_nic.keys().map(|gpu| (gpu.to_string(), 1)));
+    let is_named = |wanted: &Wanted, nic: &host::Nic, port: &Port| {
+        wanted.device.eq_ignore_ascii_case(&nic.name)
+            && wanted.port.is_none_or(|number| number == port.number)
+    };
+    for &nic in &all {
+        for port in ports(nic) {
+            let wanted = config.devices.iter().find(|wanted| is_named(wanted, nic, port));
+            let is_spare = !port.is_active()
+                && wanted.is_none_or(|wanted| wanted.port.is_none())
+                && (port.number > 1 || ports(nic).iter().any(Port::is_active));
+            if is_spare || (wanted.is_none() && !config.devices.is_empty()) {
+                continue;
+            }
+            let is_back_end = is_software || node.role(nic) != Role::Other;
+            let gpu = wanted
+                .and_then(|wanted| wanted.gpu.clone())
+                .or_else(|| gpu_of(&node, nic, is_back_end, &mut uses));
+            let mut candidate = candidate(name, nic, port, config.gid_index);
+            (candidate.is_back_end, candidate.nic.gpu) = (is_back_end, gpu);
+            offer.ports.push(candidate);
+        }
+    }
+    let is_there =
+        |wanted: &&Wanted| all.iter().any(|nic| ports(nic).iter().any(|port| is_named(wanted, nic, port)));
+    let absent = config.devices.iter().filter(|wanted| !is_there(wanted));
+    offer.absent = absent
+        .map(|wanted| {
+            Nic { device: wanted.device.clone(), port: wanted.port.unwrap_or(1), ..Nic::default() }.name()
+        })
+        .collect();
+    // Servers have a NIC for every GPU, or for every second or fourth one; not for all but one or two.
+    let gpus = node.gpus().unwrap_or_default();
+    if config.devices.is_empty() && 4 * node.own_nic.len() >= 3 * gpus.len() {
+        let addresses = gpus.iter().map(|gpu| gpu.place.address.clone());
+        offer.gpus_without_nic = addresses.filter(|gpu| !node.own_nic.contains_key(gpu.as_str())).collect();
+    }
+    offer
+}
+
+/// Its own by the PCIe tree. Where the tree gives it none, the nearest of those that serve the fewest NICs.
+fn gpu_of(
+    node: &Node,
+    nic: &host::Nic,
+    is_back_end: bool,
+    uses: &mut BTreeMap<String, usize>,
+) -> Option<String> {
+    if let Some((gpu, _)) = node.own_nic.iter().find(|(_, own)| own.name == nic.name) {
+        return Some(gpu.to_string());
+    }
+    let place = nic.place.as_ref()?;
+    let gpus = node.gpus().ok()?.iter().map(|gpu| &gpu.place);
+    let gpu = gpus.min_by_key(|gpu| {
+        (
+            Reverse(shared_bridges(gpu, place)),
+            gpu.numa_node != place.numa_node,
+            uses.get(&gpu.address).copied(),
+        )
+    })?;
+    *uses.entry(gpu.address.clone()).or_default() += usize::from(is_back_end);
+    uses.retain(|_, count| *count > 0);
+    Some(gpu.address.clone())
+}
+
+fn candidate(node: &str, nic: &host::Nic, port: &Port, gid_index: Option<u32>) -> Candidate {
+    let gids = port.gids.as_deref().unwrap_or_default();
+    let gid = match gid_index {
+        _ if !port.is_roce() => None,
+        Some(index) => gids.iter().find(|gid| gid.index == index),
+        None => Gid::best(gids).or(gids.iter().max_by_key(|gid| gid.kind.as_deref() == Some("RoCE v2"))),
+    };
+    let other = Gid::best(gids).map(|best| format!("; GID {} is routable", best.index)).unwrap_or_default();
+    let problem = match (&port.state, &port.gids) {
+        (Err(gap), _) => Some(Problem::Untestable(gap.to_string())),
+        (Ok(state), _) if !port.is_active() => Some(Problem::Down(state.clone())),
+        (_, Err(gap)) if port.is_roce() => Some(Problem::Untestable(gap.to_string())),
+        _ if port.is_roce() && gid.is_none() => Some(Problem::NoGid(
+            gid_index.map_or("it has no GID".into(), |index| format!("its GID {index} is empty{other}")),
+        )),
+        _ => None,
+    };
+    let nic = Nic {
+        node: node.into(),
+        device: nic.name.clone(),
+        port: port.number,
+        is_roce: port.is_roce(),
+        gid_index: gid.map(|gid| gid.index),
+        pci_id: nic.place.as_ref().map(|_| nic.pci_id.clone().unwrap_or("PCI".into())),
+        gbit_per_s: port.gbit_per_s.clone().ok(),
+        problem,
+        ..Nic::default()
+    };
+    Candidate { nic, is_back_end: false, gid: gid.cloned() }
+}
+
+impl Offer {
+    fn back_end(&self) -> Vec<String> {
+        self.ports.iter().filter(|port| port.is_back_end).map(|port| port.nic.name()).collect()
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.ports.iter().any(|port| port.nic.name() == name)
+    }
+}
+
+/// Every rank's NICs, and remarks for the report. `offers` are by rank.
+pub fn of_cluster(mut offers: Vec<Offer>, is_loopback: bool) -> (Vec<Nic>, Vec<String>) {
+    share_out(&mut offers, is_loopback);
+    let mut lists: BTreeMap<Vec<String>, usize> = BTreeMap::new();
+    offers.iter().for_each(|offer| *lists.entry(offer.back_end()).or_default() += 1);
+    let usual = lists
+        .into_iter()
+        .max_by_key(|(names, count)| (!names.is_empty(), *count, names.len()))
+        .unwrap_or_default()
+        .0;
+    let (mut nics, mut untested) = (Vec::new(), BTreeSet::new());
+    let (roce, routable) = offers
+        .iter()
+        .flat_map(|offer| &offer.ports)
+        .filter(|port| port.is_back_end)
+        .filter_map(|port| port.gid.as_ref())
+        .fold((0, 0), |(all, good), gid| (all + 1, good + usize::from(gid.is_routable())));
+    for (rank, offer) in (0..).zip(&offers) {
+        // A NIC that is down does not look like a back-end one, but has the name of one.
+        let is_short = offer.back_end().len() < usual.len();
+        let (own, others): (Vec<&Candidate>, Vec<_>) = offer
+            .ports
+            .iter()
+            .partition(|port| port.is_back_end || (is_short && usual.contains(&port.nic.name())));
+        untested.extend(others.iter().map(|port| port.nic.name()));
+        let by_name = |port: &&Candidate| {
+            usual.iter().position(|name| *name == port.nic.name()).filter(|_| own.len() != usual.len())
+        };
+        let mut free = (0..).filter(|&rail| !own.iter().any(|port| by_name(port) == Some(rail)));
+        for port in &own {
+            let unroutable = port.gid.as_ref().filter(|gid| !gid.is_routable() && 2 * routable >= roce);
+            let no_gid = unroutable.map(|gid| {
+                Problem::NoGid(format!(
+                    "its GID {} is not a routable RoCE v2 entry, as the other NICs' are",
+                    gid.index
+                ))
+            });
+            let rail = by_name(port).or_else(|| free.next()).unwrap_or_default();
+            nics.push(Nic { rank, rail, problem: port.nic.problem.clone().or(no_gid), ..port.nic.clone() });
+        }
+        let lacking = Vec::from_iter(free.take_while(|&rail| rail < usual.len()).map(|rail| &usual[rail]));
+        let missing = missing(offer, &offers, &lacking).into_iter();
+        nics.extend(missing.map(|(device, problem)| Nic {
+            rank,
+            node: offer.node.clone(),
+            device,
+            problem: Some(problem),
+            ..Nic::default()
+        }));
+    }
+    let notes = [
+        (!untested.is_empty()).then(|| {
+            format!(
+                "Taken for front-end or spare ports, and not tested: {}. Name a NIC in --devices to test it.",
+                Vec::from_iter(untested).join(", ")
+            )
+        }),
+        (2 * routable < roce).then(|| {
+            "Most RoCE ports use a GID that is not routable, and so reach only their own subnet.".into()
+        }),
+    ];
+    (nics, notes.into_iter().flatten().collect())
+}
+
+/// `lacking` are the usual NICs that the rank has nothing in place of.
+fn missing(offer: &Offer, offers: &[Offer], lacking: &[&String]) -> Vec<(String, Problem)> {
+    let others = || offers.iter().filter(|other| other.node != offer.node);
+    let named = offer.absent.iter().map(|name| match others().any(|other| other.has(name)) {
+        true => (name.clone(), Problem::Missing("it was named, and other nodes have it".into())),
+        false => {
+            (name.clone(), Problem::Untestable("it was named, and no node has such an RDMA device".into()))
+        }
+    });
+    let usual = lacking.iter().filter(|&&name| !offer.absent.contains(name)).filter_map(|&name| {
+        let alike = Vec::from_iter(
+            others().filter(|other| (&other.product, other.has_gpus) == (&offer.product, offer.has_gpus)),
+        );
+        let is_usual = 2 * alike.iter().filter(|other| other.has(name)).count() > alike.len() + 1;
+        let reason = "most nodes like it have this NIC".to_owned();
+        is_usual.then(|| {
+            (
+                name.clone(),
+                if offer.has_gpus {
+                    Problem::Missing(reason)
+                } else {
+                    Problem::Untestable(reason + ", and it has not")
+                },
+            )
+        })
+    });
+    let mut missing = Vec::from_iter(named.chain(usual));
+    let of_gpus = offer.gpus_without_nic.iter().skip(missing.len());
+    missing.extend(Vec::from_iter(of_gpus.map(|gpu| {
+        (format!("of GPU {gpu}"), Problem::Missing("the node's other GPUs each have one".into()))
+    })));
+    missing
+}
+
+/// A port that several ranks of one node see goes to one of them.
+fn share_out(offers: &mut [Offer], is_loopback: bool) {
+    let mut seen_by: BTreeMap<(String, String), Vec<usize>> = BTreeMap::new();
+    for (rank, offer) in offers.iter().enumerate() {
+        offer
+            .ports
+            .iter()
+            .for_each(|port| seen_by.entry((offer.node.clone(), port.nic.name())).or_default().push(rank));
+    }
+    for (turn, ((_, name), ranks)) in seen_by.into_iter().enumerate() {
+        let owner = ranks[if is_loopback { 0 } else { turn % ranks.len() }];
+        for rank in ranks.into_iter().filter(|&rank| rank != owner) {
+            offers[rank].ports.retain(|port| port.nic.name() != name);
+        }
+    }
+}

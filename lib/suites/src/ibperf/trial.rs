@@ -1,0 +1,137 @@
+//! One run between two NICs: whether it is sound, and if not, what it showed.
+
+use cvs_judge::transfers::{BANDWIDTH, LATENCY, MESSAGE_RATE, Values};
+use cvs_model::perftest::{Ending, Row, Side, Transcript};
+
+use super::plan::Case;
+use super::signatures::{
+    self, CRASH, GARBLED, HUNG, LINK_DOWN, NO_DATA, NOT_ON_GPU, OTHER, PARTNER_GONE, Signature, UNITS,
+};
+
+/// The largest message of RDMA.
+const MOST_BYTES: u64 = 1 << 31;
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub signature: &'static Signature,
+    /// perftest's line, or what else was seen.
+    pub seen: String,
+}
+
+pub struct Trial {
+    pub client: usize,
+    pub server: usize,
+    pub is_retest: bool,
+    pub in_gpu_memory: bool,
+    pub mtu: Option<u32>,
+    pub values: Values,
+    pub fault: Option<Fault>,
+    /// The NICs that were seen to be at fault themselves.
+    pub own_faults: Vec<(usize, Fault)>,
+    /// The same pair's run the other way, which was no worse.
+    pub reverse: Option<Box<Trial>>,
+}
+
+impl Trial {
+    pub fn new(case: &Case, client: &Side, server: &Side) -> Trial {
+        let faults = [client, server].map(|side| Some((side.nic(), fault_of(side)?)));
+        let row = client.transcript.rows.iter().rfind(|row| row.size_bytes == case.size_bytes);
+        // What ended the first end to fail says more than what the other then saw.
+        let first = faults
+            .iter()
+            .flatten()
+            .min_by_key(|(_, fault)| (!fault.signature.is_own, *fault.signature == PARTNER_GONE));
+        let is_whole = row.is_some() && [client, server].iter().all(|side| side.ending == Ending::Exited(0));
+        let no_result = || (!is_whole).then(|| Fault { signature: &OTHER, seen: "it gave no result".into() });
+        Trial {
+            client: client.client,
+            server: client.server,
+            is_retest: client.is_retest,
+            in_gpu_memory: client.transcript.has_gpu_buffer,
+            mtu: client.transcript.mtu,
+            values: row.map(|row| row.values.clone()).unwrap_or_default(),
+            fault: first.map(|(_, fault)| fault.clone()).or_else(no_result),
+            own_faults: faults.into_iter().flatten().filter(|(_, fault)| fault.signature.is_own).collect(),
+            reverse: None,
+        }
+    }
+
+    /// The worse of a pair's two directions stands for both.
+    pub fn worse_of(self, other: Trial) -> Trial {
+        let bandwidth =
+            |trial: &Trial| trial.values.get(BANDWIDTH).copied().filter(|_| trial.fault.is_none());
+        let (mut worse, mut better) =
+            if bandwidth(&other) < bandwidth(&self) { (other, self) } else { (self, other) };
+        worse.own_faults.append(&mut better.own_faults);
+        Trial { reverse: Some(Box::new(better)), ..worse }
+    }
+
+    pub fn ends(&self) -> [usize; 2] {
+        [self.client, self.server]
+    }
+
+    pub fn partner_of(&self, nic: usize) -> usize {
+        self.client + self.server - nic
+    }
+}
+
+fn fault_of(side: &Side) -> Option<Fault> {
+    let fault = |signature, seen: String| Some(Fault { signature, seen });
+    if side.lost_its_link {
+        return fault(&LINK_DOWN, "the port left the active state during the run".into());
+    }
+    let shown = shown_by(&side.transcript, side.ending == Ending::Exited(0));
+    match &side.ending {
+        Ending::CouldNotStart(error) => fault(&OTHER, error.clone()),
+        _ if shown.as_ref().is_some_and(|shown| *shown.signature != PARTNER_GONE) => shown,
+        Ending::TimedOut { seconds } => fault(&HUNG, format!("it was stopped after {seconds} s")),
+        Ending::Exited(status @ 129..) => fault(&CRASH, format!("it died of signal {}", status - 128)),
+        _ if shown.is_some() => shown,
+        Ending::Exited(0) if side.wanted_gpu_memory && !side.transcript.has_gpu_buffer => {
+            fault(&NOT_ON_GPU, "its log names no GPU buffer".into())
+        }
+        Ending::Exited(status @ 1..) => fault(&OTHER, format!("it ended with status {status}")),
+        _ => None,
+    }
+}
+
+/// What is wrong by the text alone.
+pub fn shown_by(transcript: &Transcript, has_ended_well: bool) -> Option<Fault> {
+    let known = signatures::find(&Vec::from_iter(&transcript.errors))
+        .map(|(signature, line)| Fault { signature, seen: line.clone() });
+    let complaint = transcript
+        .errors
+        .first()
+        .filter(|_| !has_ended_well)
+        .map(|line| Fault { signature: &OTHER, seen: line.clone() });
+    let (causes, effects): (Vec<_>, Vec<_>) =
+        known.into_iter().partition(|fault| *fault.signature != PARTNER_GONE);
+    causes
+        .into_iter()
+        .chain(transcript.rows.iter().filter_map(fault_of_row))
+        .chain(effects)
+        .chain(complaint)
+        .next()
+}
+
+fn fault_of_row(row: &Row) -> Option<Fault> {
+    let value = |metric| row.values.get(metric).copied();
+    // The rate has six decimals.
+    let most_gbit = value(MESSAGE_RATE).map(|rate| (rate + 1e-6) * row.size_bytes as f64 * 8e-3);
+    let (signature, seen) = if row.size_bytes > MOST_BYTES {
+        (&GARBLED, format!("a row of {} bytes", row.size_bytes))
+    } else if row.iterations == 0
+        || ![BANDWIDTH, MESSAGE_RATE, LATENCY].into_iter().filter_map(value).any(|value| value > 0.0)
+    {
+        (&NO_DATA, format!("a row of {} iterations and no value", row.iterations))
+    } else if let Some((gbit, most)) =
+        value(BANDWIDTH).zip(most_gbit).filter(|(gbit, most)| *gbit > 10.0 * most)
+    {
+        (&UNITS, format!("{gbit} Gb/s, where the message rate makes {most:.3}"))
+    } else if value(BANDWIDTH).or(value(LATENCY)).is_none() {
+        (&GARBLED, "a row with no average".into())
+    } else {
+        return None;
+    };
+    Some(Fault { signature, seen })
+}

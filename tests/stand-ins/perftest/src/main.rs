@@ -1,0 +1,187 @@
+//! Stands in for perftest, under whichever of its programs' names it is linked to. The TCP handshake is real: the
+//! server accepts one connection, and the client tries once. The figures are invented.
+//!
+//!   STAND_IN_PERFTEST_FAULTS=FAULT:NODE:DEVICE,...     `*` stands for any node or device
+//!   STAND_IN_PERFTEST_GPUS=rocm|dmabuf|cuda            what it was built for
+//!
+//! The faults are `slow`, `late` (to listen, and to end), `hang`, `mtu` (large messages hang), `zero`, `cable` (the port
+//! goes down), `retries`, `killed`, `memlock`, `nodev`, `gid`, `port`, `firewall`, `mismatch`, `garbled`, `units`,
+//! `silent` (no table) and `hostonly` (the GPU flag is ignored).
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::exit;
+use std::thread::{park, sleep};
+use std::time::Duration;
+
+use clap::Parser;
+
+const GBIT_EACH_WAY: f64 = 380.0;
+const MOST_MPPS: f64 = 10.0;
+const MICROSECONDS: f64 = 3.0;
+const RULE: &str = "----------------------------------------";
+
+#[derive(Parser)]
+#[command(disable_help_flag = true)]
+struct Flags {
+    #[arg(long)]
+    help: bool,
+    #[arg(short, default_value = "")]
+    device: String,
+    #[arg(short)]
+    ib_port: Option<u32>,
+    #[arg(short = 'x')]
+    gid_index: Option<u32>,
+    #[arg(long)]
+    tclass: Option<u8>,
+    #[arg(short, default_value = "18515")]
+    port: u16,
+    #[arg(short, default_value = "65536")]
+    size: u64,
+    #[arg(short = 'F')]
+    any_frequency: bool,
+    #[arg(short = 'D', conflicts_with = "n")]
+    duration: Option<u32>,
+    #[arg(short)]
+    n: Option<u32>,
+    #[arg(short, default_value = "1")]
+    qps: u32,
+    #[arg(short)]
+    bidirectional: bool,
+    #[arg(long = "report_gbits")]
+    gbits: bool,
+    #[arg(long = "use_rocm", alias = "use_cuda")]
+    gpu: Option<u32>,
+    #[arg(long = "use_rocm_dmabuf", requires = "gpu")]
+    dmabuf: bool,
+    server: Option<String>,
+}
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_default()
+}
+
+fn fail(message: &str) -> ! {
+    eprintln!("{message}");
+    exit(1)
+}
+
+fn own_fault(device: &str) -> String {
+    let is_own = |entry: &&str| {
+        let mut wanted = entry.split(':').skip(1).zip([variable("SLURMD_NODENAME"), device.into()]);
+        wanted.all(|(pattern, own)| pattern == "*" || pattern == own)
+    };
+    variable("STAND_IN_PERFTEST_FAULTS")
+        .split(',')
+        .find(is_own)
+        .and_then(|entry| entry.split(':').next())
+        .unwrap_or_default()
+        .into()
+}
+
+fn connect(flags: &Flags, fault: &str) -> TcpStream {
+    let port = flags.port;
+    if let Some(server) = &flags.server {
+        let stream = TcpStream::connect((server.as_str(), port)).ok().filter(|_| fault != "firewall");
+        return stream.unwrap_or_else(|| fail(&format!("Couldn't connect to {server}:{port}")));
+    }
+    println!("* Waiting for client to connect... *");
+    sleep(Duration::from_secs(if fault == "late" { 2 } else { 0 }));
+    let listener = TcpListener::bind(("0.0.0.0", port)).ok().filter(|_| fault != "port");
+    let stream =
+        listener.unwrap_or_else(|| fail(&format!("Couldn't listen to port {port}"))).accept().unwrap().0;
+    if fault == "firewall" {
+        hang();
+    }
+    stream
+}
+
+fn hang() -> ! {
+    loop {
+        park();
+    }
+}
+
+fn main() {
+    let (flags, program) = (Flags::parse(), std::env::args().next().unwrap());
+    let (verb, kind) = program.rsplit_once("ib_").unwrap().1.split_once('_').unwrap();
+    if flags.help {
+        println!(
+            "{}",
+            match variable("STAND_IN_PERFTEST_GPUS").as_str() {
+                "rocm" => "--use_rocm=<id>",
+                "dmabuf" => "--use_rocm=<id>\n--use_rocm_dmabuf",
+                "cuda" => "--use_cuda=<id>",
+                _ => "Usage:",
+            }
+        );
+        exit(1);
+    }
+    let own = own_fault(&flags.device);
+    if own == "nodev" {
+        fail(&format!("IB device {} not found", flags.device));
+    }
+    let mut stream = connect(&flags, &own);
+    if own == "memlock" {
+        fail("Couldn't allocate MR");
+    }
+    let options = format!("{verb} {kind} {} {} {:?} {:?}", flags.size, flags.qps, flags.duration, flags.n);
+    let mut theirs = String::new();
+    let _ = writeln!(stream, "{own}/{options}").and_then(|()| BufReader::new(&stream).read_line(&mut theirs));
+    let Some((other, their_options)) = theirs.trim_end().split_once('/') else {
+        fail("ethernet_read_keys: Couldn't read remote address")
+    };
+    let has = |fault: &str| own == fault || other == fault;
+
+    if flags.gpu.is_some() && own != "hostonly" {
+        println!("allocated {} bytes of GPU buffer at 0x7f0000000000", 2 * flags.size);
+    }
+    let title = match verb {
+        "write" => "RDMA_Write",
+        "read" => "RDMA_Read",
+        _ => "Send",
+    };
+    let ways = if flags.bidirectional { "Bidirectional " } else { "" };
+    println!("{RULE}\n {title} {ways}{} Test", if kind == "bw" { "BW" } else { "Latency" });
+    println!(
+        " Dual-port : OFF\tDevice : {}\n Number of qps : {}\n Mtu : 4096[B]\n{RULE}",
+        flags.device, flags.qps
+    );
+    match () {
+        _ if has("gid") => fail("Found Incompatibility issue with GID types."),
+        _ if has("mismatch") || their_options != options => {
+            fail(" Completion with error at client\n Failed status 10: wr_id 0")
+        }
+        _ if has("retries") => fail(" Completion with error at client\n Failed status 12: wr_id 0"),
+        _ if own == "killed" => std::process::abort(),
+        _ if own == "cable" => {
+            std::fs::write(format!("/sys/class/infiniband/{}/ports/1/state", flags.device), "1: DOWN\n")
+                .unwrap()
+        }
+        _ if has("hang") || has("killed") || (has("mtu") && flags.size > 1024) => hang(),
+        _ if has("silent") => return,
+        _ => sleep(Duration::from_millis(if has("late") { 2000 } else { 50 })),
+    }
+    let (slowdown, is_moving) = (if has("slow") { 4.0 } else { 1.0 }, !has("zero") && !has("cable"));
+    let (size, iterations) =
+        (if has("garbled") { u64::MAX / 5 } else { flags.size }, if is_moving { 1000 } else { 0 });
+    if kind == "lat" {
+        let average = MICROSECONDS * slowdown;
+        println!(
+            " #bytes #iterations t_min[usec] t_max[usec] t_typical[usec] t_avg[usec] t_stdev[usec] 99% percentile[usec] 99.9% percentile[usec]"
+        );
+        println!(" {size} {iterations} 2.00 90.00 {average:.2} {average:.2} 0.10 {:.2} 80.00", 2.0 * average);
+    } else {
+        let of_link = GBIT_EACH_WAY * if flags.bidirectional { 2.0 } else { 1.0 };
+        let mpps =
+            if is_moving { (of_link / 8e-3 / flags.size as f64).min(MOST_MPPS) / slowdown } else { 0.0 };
+        let gbit = mpps * flags.size as f64 * 8e-3;
+        let (unit, shown) = if flags.gbits { ("Gb", gbit) } else { ("MiB", gbit * 119.2) };
+        println!(" #bytes #iterations BW peak[{unit}/sec] BW average[{unit}/sec] MsgRate[Mpps]");
+        println!(
+            " {size} {iterations} 0.00 {:.2} {mpps:.6}",
+            if has("units") { gbit * 119.2 } else { shown }
+        );
+    }
+    println!("{RULE}");
+}
