@@ -34,6 +34,7 @@ fn a_slightly_slow_first_node_and_an_unrelated_path_are_two_findings_with_their_
 }
 
 #[test]
+#[ignore = "takes over a minute alone on the machine: tests/run a_quick_run --ignored"]
 fn a_quick_run_finds_an_uplink_from_a_scope_file_and_says_what_it_covered() {
     let faults = "slurm-lab slow-uplink leaf3 70; printf 'node;rack\\r\\n' >scopes.csv
                   for n in 1 2 3 4 5 6 7 8; do printf 'node0%s;rack%s\\r\\n' $n $(((n + 1) / 2)); done >>scopes.csv";

@@ -14,8 +14,9 @@ const FIRST: &str = "0000:a0:00.0";
 const SECOND: &str = "0000:a1:00.0";
 
 /// Gives the directories `amd` and `nvidia`, for `LD_LIBRARY_PATH`.
-fn with_libraries(scratch: Scratch) -> Scratch {
-    let names = "amd/libamdhip64.so amd/librccl.so nvidia/libcuda.so.1 nvidia/libnccl.so.2";
+pub fn with_libraries(scratch: Scratch) -> Scratch {
+    let names = "amd/libamdhip64.so amd/librccl.so nvidia/libcuda.so.1 nvidia/libnccl.so.2 \
+                 amd/libhipblas.so nvidia/libcublas.so nvidia/libnvidia-ml.so.1";
     scratch
         .sh(&format!(
             "mkdir amd nvidia; for name in {names}; do ln -s $PWD/target/debug/libgpu_stand_in.so $name; done"

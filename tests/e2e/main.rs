@@ -6,6 +6,7 @@ mod fabric_gpu;
 mod fabric_groups;
 mod fabric_local;
 mod fabric_rails;
+mod health;
 mod host_checks;
 mod host_corpus;
 mod host_live;

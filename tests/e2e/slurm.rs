@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use cvs_model::hostlist;
 
+use crate::support::lab::JOB;
 use crate::support::tree::{Tree, gpu};
 use crate::support::{Scratch, checkout, entries, lab, node_statuses, places};
 
 const SMALL: &str = "-U -B 1M -b 4";
 
 /// The main job, word for word, with no binary on `PATH`.
-const MAIN_JOB: &str = "PATH=${PATH#*target/debug:} $AS_USER sbatch --wait -N4 share/fabric.sbatch --out run -- -d bw -d lat -U -B 1M -b 8
-                        code=$?; cat slurm-*.out; exit $code";
+const MAIN_JOB: &str = "job -N4 share/fabric.sbatch --out run -- -d bw -d lat -U -B 1M -b 8";
 
 pub fn bandwidths(scratch: &Scratch, run: &str) -> Vec<(String, String, f64)> {
     let rows =
@@ -22,7 +22,7 @@ pub fn bandwidths(scratch: &Scratch, run: &str) -> Vec<(String, String, f64)> {
 #[test]
 fn a_healthy_cluster_passes_and_every_direction_reads_its_rate() {
     let Some(scratch) = lab::scratch() else { return };
-    lab::run(&scratch, "--nodes 4 --rate 100", MAIN_JOB)
+    lab::run(&scratch, "--nodes 4 --rate 100", &format!("{JOB}; {MAIN_JOB}"))
         .exits(0)
         .says("bw rounds: 3 of 3")
         .says("PASS: 4 nodes");
@@ -35,7 +35,7 @@ fn a_healthy_cluster_passes_and_every_direction_reads_its_rate() {
 #[test]
 fn a_slowed_node_fails_alone() {
     let Some(scratch) = lab::scratch() else { return };
-    lab::run(&scratch, "--nodes 4 --rate 100", &format!("slurm-lab slow node01 80; {MAIN_JOB}"))
+    lab::run(&scratch, "--nodes 4 --rate 100", &format!("slurm-lab slow node01 80; {JOB}; {MAIN_JOB}"))
         .exits(1)
         .says("slow with 3 of 3 peers");
     assert_eq!(node_statuses(&scratch.report("run")), ["fail", "pass", "pass", "pass"]);
@@ -263,8 +263,7 @@ fn host_lists_mean_the_same_to_slurm() {
 fn one_sbatch_checks_hosts_and_fabric_into_one_report() {
     let Some(scratch) = lab::scratch() else { return };
     scratch.write("host.json", r#"{"host": {"kernel_version": "0.1"}, "fabric": {"min_bandwidth": 1}}"#);
-    let script =
-        format!("$AS_USER sbatch --wait -N3 sbatch/check-cluster.sbatch --config host.json -- {SMALL}");
+    let script = format!("{JOB}; job -N3 sbatch/check-cluster.sbatch --config host.json -- {SMALL}");
     lab::run(&scratch, "--nodes 3", &script).exits(1);
     assert_eq!(places(&scratch.report("cvs-runs/1"), "findings"), ["cluster node01,node02,node03"]);
     assert_eq!(bandwidths(&scratch, "cvs-runs/1").len(), 6);

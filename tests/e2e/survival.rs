@@ -50,16 +50,6 @@ fn a_node_that_is_cut_off_in_mid_run_is_named_and_the_rest_is_measured() {
 }
 
 #[test]
-fn a_node_that_is_frozen_in_mid_run_is_named_and_the_rest_is_measured() {
-    survives("freeze", "node04", false);
-}
-
-#[test]
-fn a_node_that_is_dead_at_the_start_is_named_and_the_rest_is_measured() {
-    survives("kill", "node01", true);
-}
-
-#[test]
 #[ignore = "takes ten minutes: tests/run every_death --ignored"]
 fn every_death_is_survived() {
     for (fault, node, is_early) in ["cut", "freeze", "kill"].into_iter().flat_map(|fault| {

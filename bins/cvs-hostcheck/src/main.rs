@@ -1,7 +1,6 @@
 //! `cvs-hostcheck`: reads this node, saves what it saw, and gives the node's own verdict.
 
 mod flags;
-mod identity;
 mod snapshot;
 
 use std::io::Write;
@@ -13,6 +12,7 @@ use clap::Parser;
 use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{self, Status};
 use cvs_judge::summary;
+use cvs_launch::identity::{Claim, Identity};
 use cvs_launch::progress::Signal;
 use cvs_launch::task;
 use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
@@ -25,7 +25,6 @@ use cvs_node::survey::{self, Request, Survey};
 use cvs_suites::hostcheck::{self, CHECKS, Config, SUITE, Settings, kernel_log};
 
 use flags::{Command, Flags};
-use identity::{Claim, Identity};
 
 const PROGRAM: &str = "cvs-hostcheck";
 

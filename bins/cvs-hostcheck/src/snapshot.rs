@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use cvs_judge::summary;
 use cvs_launch::flags::{RunFlags, seconds};
+use cvs_launch::identity::{Claim, Identity};
 use cvs_launch::{observer, task};
 use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
 use cvs_model::record::Record;
@@ -16,8 +17,6 @@ use cvs_model::terminal::say;
 use cvs_node::detach::Finished;
 use cvs_node::snapshot::{self, Request};
 use cvs_suites::hostcheck::snapshot::{self as rules, Now, SUITE, Watch, Watched};
-
-use crate::identity::{Claim, Identity};
 
 const EXAMPLES: &str = "\
 Examples:

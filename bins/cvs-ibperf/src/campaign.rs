@@ -10,11 +10,11 @@ use cvs_launch::progress::Progress;
 use cvs_model::perftest::Side;
 use cvs_model::record::Record;
 use cvs_model::rundir::{RankFile, Step};
-use cvs_model::snapshot::{Observation, Seen, Snapshot, Source};
+use cvs_model::snapshot::{Observation, Seen, Snapshot};
 use cvs_model::terminal::say;
 use cvs_ranks::Ranks;
 use cvs_suites::Overrides;
-use cvs_suites::hostcheck::snapshot::{Now, tells_of_trouble};
+use cvs_suites::hostcheck::snapshot::Now;
 use cvs_suites::ibperf::pairing::{self, Pair, Sweep};
 use cvs_suites::ibperf::plan::{Case, Pairing};
 use cvs_suites::ibperf::{self, Heat};
@@ -134,7 +134,8 @@ impl<'a> Campaign<'a> {
                     if pairs.is_empty() && begun >= sweep.rounds() {
                         break;
                     }
-                    (turns, begun) = (pairing::turns(&settings.nics, case, &pairs).into(), begun + 1);
+                    (turns, begun) =
+                        (pairing::turns(&settings.nics, &self.setup.seats, case, &pairs).into(), begun + 1);
                 }
                 let pairs = turns.pop_front();
                 let round = |own| {
@@ -199,16 +200,7 @@ impl<'a> Campaign<'a> {
         self.ranks.progress();
         let now =
             Now { host: &sample.host, nic_counters: &sample.nic_counters, log: &sample.log, ignored: &[] };
-        let mut changes = now.changes_since(&self.snapshot.replace(now.snapshot())?, false);
-        changes.devices.retain_mut(|device| match (&mut device.counters, device.source) {
-            (Ok(counters), Source::Rdma | Source::Ethtool) => {
-                counters.retain(|counter, _| tells_of_trouble(counter));
-                !counters.is_empty()
-            }
-            // A node need not have ethtool.
-            (Err(_), Source::Ethtool) => device.was_readable,
-            _ => true,
-        });
+        let changes = now.troubles_since(&self.snapshot.replace(now.snapshot())?);
         Some(Record::Snapshot(Box::new(Observation {
             node: own[0].node.clone(),
             during: during.into(),

@@ -6,20 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use cvs_judge::summary;
 use cvs_launch::flags::RunFlags;
-use cvs_launch::task;
+use cvs_launch::import::{self, name_of};
 use cvs_model::config::value;
 use cvs_model::perftest::{Ending, Side, Transcript};
-use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
 use cvs_model::record::Record;
-use cvs_model::rundir::{Run, StepDir};
+use cvs_model::rundir::Run;
 use cvs_model::terminal::say;
 use cvs_model::text::{self, counted, printable};
 use cvs_suites::ibperf::SUITE;
 use cvs_suites::ibperf::log::Reader;
 use cvs_suites::ibperf::plan::{Case, Limits, Nic, Settings};
-
-/// A node's name must fit in a file's.
-const MOST_NAME_BYTES: usize = 70;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -52,12 +48,6 @@ fn read(path: &Path) -> Result<Vec<Transcript>> {
         reader.read(&line.with_context(|| format!("cannot read {}", path.display()))?);
     }
     Ok(reader.finish())
-}
-
-/// The file stands for its node, which perftest does not name.
-fn name_of(path: &Path) -> String {
-    let name = path.display().to_string();
-    name[name.ceil_char_boundary(name.len().saturating_sub(MOST_NAME_BYTES))..].into()
 }
 
 fn case_of(transcript: &Transcript) -> Case {
@@ -116,19 +106,8 @@ pub fn run(flags: &Flags) -> Result<u8> {
         return Ok(0);
     }
     let nodes = Vec::from_iter(BTreeSet::from_iter(settings.nics.iter().map(|nic| nic.node.clone())));
-    let id = task::fresh_step_id(SUITE);
-    let step = StepDir::join(&run_dir, &id, &Launch::now(SUITE, nodes.clone(), task::arguments()))?;
-    step.agree_on(&Plan {
-        endpoints: nodes.iter().map(|node| Endpoint::of_node(node)).collect(),
-        config: serde_json::to_value(&settings)?,
-        seed: 0,
-        purpose: Purpose::Sweep,
-        notes,
-        mpi_library: None,
-    })?;
-    let mut writer = step.rank_writer(&nodes[0], 0)?;
-    sides.into_iter().try_for_each(|side| writer.append(&Record::Perftest(Box::new(side))))?;
-    writer.finish()?;
+    let records = sides.into_iter().map(|side| Record::Perftest(Box::new(side)));
+    let id = import::save(&run_dir, SUITE, &nodes, serde_json::to_value(&settings)?, notes, records)?;
     let assessment = cvs_suites::assess_step(Run::read(&run_dir)?, &id);
     say(&format!("{}\nFor the page, run: cvs-report {}", summary::render(&assessment), run_dir.display()));
     Ok(assessment.verdict().code())

@@ -13,6 +13,8 @@ const SECONDS: u32 = 4;
 const SOFTWARE_SECONDS: u32 = 2;
 /// With more in flight, a slow link outlasts the queue pair's time-out.
 const SOFTWARE_QUEUE: &str = "8";
+/// That time-out, as a power of two times 4 us: two seconds.
+const SOFTWARE_PATIENCE: &str = "19";
 pub const FIRST_PORT: u16 = 18515;
 const CONNECTIVITY_MESSAGES: u32 = 16;
 const ROUND_TRIPS: u64 = 1000;
@@ -114,6 +116,7 @@ impl Perftest {
             .with(length)
             .with(option("-q", case.queue_pairs.map(|count| count.to_string())))
             .with(option("-t", case.queue_pairs.filter(|_| is_software).map(|_| SOFTWARE_QUEUE.into())))
+            .with(option("-u", is_software.then(|| SOFTWARE_PATIENCE.into())))
             .with(case.is_bidirectional.then_some("-b"))
             .with(case.queue_pairs.map(|_| "--report_gbits"))
     }

@@ -31,7 +31,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 /// The NICs of a node have ports in one block, and move to the next block if theirs is taken.
 const PORTS_IN_A_BLOCK: u16 = 64;
 const MOST_BLOCKS: u16 = 8;
-const MOST_LOG_BYTES: usize = 64 << 10;
+const MOST_LOG_BYTES: usize = 1 << 20;
 const MOST_LINES_AT_ONCE: usize = 1000;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -192,11 +192,12 @@ impl Runner<'_> {
         for _ in 0..MOST_LINES_AT_ONCE {
             match end.child.as_mut()?.next(Duration::ZERO)? {
                 Event::Ended(status) => return Some(shell_status(status)),
-                Event::Stdout(line) | Event::Stderr(line) if end.log.len() < MOST_LOG_BYTES => {
+                Event::Stdout(line) | Event::Stderr(line) => {
                     end.reader.read(&line);
-                    end.log += &(line + "\n");
+                    if end.log.len() < MOST_LOG_BYTES {
+                        end.log += &(line + "\n");
+                    }
                 }
-                _ => {}
             }
         }
         None

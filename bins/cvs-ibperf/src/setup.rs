@@ -32,6 +32,8 @@ pub struct Setup {
     pub launch: Launch,
     pub endpoints: Vec<Endpoint>,
     pub settings: Settings,
+    /// By rank, the runs that it can have at once. perftest polls, and software RDMA takes all the CPUs.
+    pub seats: Vec<usize>,
     notes: Vec<String>,
     /// By rank.
     addresses: Vec<IpAddr>,
@@ -141,12 +143,13 @@ impl Setup {
         }
         let leaves = BTreeSet::from_iter(endpoints.iter().map(|endpoint| &endpoint.switches)).len();
         let remarks = remarks.into_iter().map(Some).chain([
-            (!cramped.is_empty()).then(|| format!("The step has fewer CPUs than NICs on {}, which slows perftest. Give the job whole nodes.", hostlist::fold(&cramped))),
+            (!cramped.is_empty()).then(|| format!("The step has fewer CPUs than NICs on {}, so the NICs took turns. Give the job whole nodes.", hostlist::fold(&cramped))),
             (has(&cases, Pairing::Leaves) && leaves < 2).then(|| "Only one leaf switch is known, so no pair is known to cross an uplink. --scopes names the leaves.".into()),
             (has(&cases, Pairing::Neighbours) && leaves > 1).then(|| "perftest paired neighbours, which mostly share a leaf switch. --pairing leaves tests the uplinks.".into()),
             (config.gid_index.is_some() && nics.iter().any(|nic| !nic.is_roce && nic.problem.is_none())).then(|| "InfiniBand ports need no GID index, and were given none.".into()),
         ]);
         notes.extend(remarks.flatten());
+        let seats = all.iter().map(|own| if is_software(&nics) { 1 } else { own.cpus.max(1) }).collect();
         let settings = Settings {
             cases,
             nics,
@@ -161,6 +164,7 @@ impl Setup {
             launch: Launch::now(SUITE, nodes, task::arguments()),
             endpoints,
             settings,
+            seats,
             notes,
             addresses: Vec::new(),
         })

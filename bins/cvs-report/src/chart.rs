@@ -1,4 +1,4 @@
-//! The geometry of a chart against message size. The template turns it into SVG.
+//! The geometry of a chart against message size or time. The template turns it into SVG.
 
 use cvs_model::size;
 use cvs_model::text::figure;
@@ -49,8 +49,45 @@ fn ticks(least: f64, most: f64, is_logarithmic: bool) -> Vec<f64> {
     (0..=(most / step) as u32 + 1).map(|index| f64::from(index) * step).collect()
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Axis {
+    Bytes,
+    Seconds,
+}
+
+impl Axis {
+    fn place(self, at: u64) -> f64 {
+        if self == Axis::Bytes { (at.max(1) as f64).log2() } else { at as f64 }
+    }
+
+    fn text(self, at: u64) -> String {
+        if self == Axis::Bytes {
+            size::format(at)
+        } else {
+            format!("{}:{:02}:{:02}", at / 3600, at / 60 % 60, at % 60)
+        }
+    }
+
+    fn labelled(self, first: f64, last: f64) -> Vec<u64> {
+        if self == Axis::Seconds {
+            let step = [1, 5, 15, 60, 300, 900, 3600]
+                .into_iter()
+                .find(|&step| last / f64::from(step) < 7.0)
+                .unwrap_or(last as u32 / 3600 / 6 * 3600 + 3600);
+            return (0..=last as u64).step_by(step as usize).filter(|&at| at as f64 >= first).collect();
+        }
+        let powers = first as u32..=(last as u32).min(63);
+        powers
+            .clone()
+            .rev()
+            .step_by(powers.count().div_ceil(MOST_SIZE_LABELS).max(1))
+            .map(|power| 1u64 << power)
+            .collect()
+    }
+}
+
 /// `None` where there is nothing to draw.
-pub fn of(quantity: &Quantity, lines: &[Line], mut limits: Vec<Limit>) -> Option<Value> {
+pub fn of(quantity: &Quantity, axis: Axis, lines: &[Line], mut limits: Vec<Limit>) -> Option<Value> {
     let is_drawable = |value: f64| value > 0.0 || !quantity.is_logarithmic;
     let points =
         |line: &Line| Vec::from_iter(line.points.iter().copied().filter(|point| is_drawable(point.1)));
@@ -60,7 +97,7 @@ pub fn of(quantity: &Quantity, lines: &[Line], mut limits: Vec<Limit>) -> Option
 
     let all =
         Vec::from_iter(lines.iter().flat_map(points).chain(limits.iter().map(|limit| (limit.0, limit.1))));
-    let (first, last) = extent(all.iter().map(|point| (point.0.max(1) as f64).log2()))?;
+    let (first, last) = extent(all.iter().map(|point| axis.place(point.0)))?;
     let (first, last) = (first.floor(), last.ceil());
     let (first, last) = if first < last { (first, last) } else { ((first - 1.0).max(0.0), last + 1.0) };
     let (least, most) = extent(all.iter().map(|point| point.1))?;
@@ -68,25 +105,19 @@ pub fn of(quantity: &Quantity, lines: &[Line], mut limits: Vec<Limit>) -> Option
     let scale = |value: f64| if quantity.is_logarithmic { value.log10() } else { value };
     let (floor, ceiling) = (scale(ticks[0]), scale(ticks[ticks.len() - 1]));
     let tenths = |position: f64| (position * 10.0).round() / 10.0;
-    let x =
-        |size: u64| tenths(LEFT + (RIGHT - LEFT) * ((size.max(1) as f64).log2() - first) / (last - first));
+    let x = |size: u64| tenths(LEFT + (RIGHT - LEFT) * (axis.place(size) - first) / (last - first));
     let y = |value: f64| tenths(BOTTOM - (BOTTOM - TOP) * (scale(value) - floor) / (ceiling - floor));
-    let mark = |size, value| json!({"x": x(size), "y": y(value), "text": format!("{} {} at {}", figure(value), quantity.unit, size::format(size))});
+    let mark = |size, value| json!({"x": x(size), "y": y(value), "text": format!("{} {} at {}", figure(value), quantity.unit, axis.text(size))});
 
-    let powers = first as u32..=(last as u32).min(63);
-    let sizes = powers
-        .clone()
-        .rev()
-        .step_by(powers.count().div_ceil(MOST_SIZE_LABELS).max(1))
-        .map(|power| 1u64 << power);
     let line = |line: &Line| {
         let marks = Vec::from_iter(points(line).into_iter().map(|(size, value)| mark(size, value)));
         json!({"label": line.label, "hue": line.hue, "is_judged": line.is_judged, "marks": marks})
     };
     Some(json!({
         "title": format!("{} ({})", quantity.name, quantity.unit),
+        "axis": if axis == Axis::Bytes { "Message size (bytes)" } else { "Time" },
         "edges": {"left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
-        "x_ticks": Vec::from_iter(sizes.map(|size| json!({"at": x(size), "text": size::format(size)}))),
+        "x_ticks": Vec::from_iter(axis.labelled(first, last).into_iter().map(|at| json!({"at": x(at), "text": axis.text(at)}))),
         "y_ticks": Vec::from_iter(ticks.iter().map(|&tick| json!({"at": y(tick), "text": cvs_model::record::rounded(tick).to_string()}))),
         "lines": Vec::from_iter(lines.iter().map(line)),
         "limits": Vec::from_iter(limits.iter().map(|&(size, limit, name)| json!({"name": name, "mark": mark(size, limit)}))),

@@ -5,6 +5,7 @@ use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{Check, Status};
 use cvs_judge::sweep::Sweep;
 use cvs_judge::transfers::{Transfers, unit_of};
+use cvs_judge::vitals::Vitals;
 use cvs_model::hostlist;
 use cvs_model::record::rounded;
 use cvs_model::text::printable;
@@ -42,6 +43,9 @@ pub fn render(assessment: &Assessment, table: &Table) -> Result<Vec<u8>> {
     for bars in bars::latest(assessment) {
         CsvWriter::new(&mut bytes).include_header(false).finish(&mut figures(&bars)?)?;
     }
+    for vitals in &assessment.vitals {
+        CsvWriter::new(&mut bytes).include_header(false).finish(&mut within_nodes(vitals)?)?;
+    }
     for transfers in &assessment.transfers {
         CsvWriter::new(&mut bytes).include_header(false).finish(&mut between_nics(transfers)?)?;
     }
@@ -77,6 +81,25 @@ fn figures(bars: &Bars) -> Result<DataFrame> {
         Column::new("value".into(), Vec::from_iter(rows.iter().map(|(.., value)| rounded(*value)))),
         constant("unit", figures.unit),
         texts("status", rows.iter().map(|(row, ..)| Some(row.status.name()))),
+    ])?)
+}
+
+fn within_nodes(vitals: &Vitals) -> Result<DataFrame> {
+    let rows = || vitals.rows.iter();
+    let constant = |name, value: &str| texts(name, rows().map(|_| Some(value)));
+    Ok(DataFrame::new_infer_height(vec![
+        constant("suite", vitals.suite),
+        constant("test", &vitals.test),
+        texts("node", rows().map(|row| Some(row.node.as_str()))),
+        constant("peer", ""),
+        texts("device", rows().map(|row| row.device.as_deref())),
+        texts("peer_device", rows().map(|row| row.peer_device.as_deref())),
+        constant("size_bytes", ""),
+        constant("variant", &vitals.variant),
+        constant("metric", &vitals.metric),
+        Column::new("value".into(), Vec::from_iter(rows().map(|row| row.value))),
+        constant("unit", &vitals.unit),
+        texts("status", rows().map(|row| Some(row.status.name()))),
     ])?)
 }
 

@@ -10,6 +10,7 @@ mod junit;
 mod sweeps;
 mod table;
 mod transfers;
+mod vitals;
 mod workbooks;
 
 use std::io::{self, ErrorKind, Write};

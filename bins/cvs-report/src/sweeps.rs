@@ -5,7 +5,7 @@ use cvs_judge::sweep::{Gate, Mean, Point, Sweep, placement};
 use cvs_model::{hostlist, size};
 use serde_json::{Value, json};
 
-use crate::chart::{self, Line, Quantity};
+use crate::chart::{self, Axis, Line, Quantity};
 
 /// Of one collective. With a launch on each of a thousand nodes, the page shows the worst and the CSV has all.
 const MOST_LAUNCHES: usize = 32;
@@ -70,6 +70,7 @@ fn test(name: &str, mut sweeps: Vec<&Sweep>) -> Value {
         let gates = sweeps.iter().flat_map(|sweep| &sweep.gates).filter(|gate| gate.unit == quantity.unit);
         chart::of(
             quantity,
+            Axis::Bytes,
             &lines,
             gates.filter_map(|gate| Some((gate.size_bytes?, gate.limit?, gate.name))).collect(),
         )

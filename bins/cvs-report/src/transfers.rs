@@ -10,7 +10,7 @@ use cvs_model::text::figure;
 use cvs_model::{hostlist, size};
 use serde_json::{Value, json};
 
-use crate::chart::{self, Line, Quantity};
+use crate::chart::{self, Axis, Line, Quantity};
 
 /// Of one program: the most telling size first, then those in which something did not pass.
 const MOST_HEATMAPS: usize = 3;
@@ -75,6 +75,7 @@ fn chart_of(name: &'static str, metric: &str, all: &[&Transfers]) -> Option<Valu
     });
     chart::of(
         &Quantity { name, unit: unit_of(metric), is_logarithmic: metric == LATENCY },
+        Axis::Bytes,
         &lines,
         limits.collect(),
     )

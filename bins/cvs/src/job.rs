@@ -88,7 +88,10 @@ impl<'a> Job<'a> {
             .timeout
             .map(|timeout| format!("--timeout={}", timeout.min(suite.longest_timeout).as_secs()));
         let own = match suite.start {
-            Start::OnEachNode | Start::Installer => Vec::new(),
+            Start::OnEachNode if suite.name != suite.recorded_name() && flags.cases.is_empty() => {
+                vec![format!("--test={}", suite.name)]
+            }
+            Start::OnEachNode | Start::Installer(_) => Vec::new(),
             Start::AsMpiRanks => {
                 Vec::from_iter((flags.quick && suite.is_fabric()).then(|| "--sparse".into()))
             }

@@ -105,11 +105,11 @@ fn main() -> ExitCode {
 
 fn list(suite: Option<&Suite>) -> Result<u8> {
     let Some(suite) = suite else {
-        say(&SUITES.iter().map(|suite| format!("{:<22}{}\n", suite.name, suite.about)).collect::<String>());
+        say(&SUITES.iter().map(|suite| format!("{:<24}{}\n", suite.name, suite.about)).collect::<String>());
         return Ok(0);
     };
-    if suite.start == suites::Start::Installer {
-        say(&format!("{:<22}{}", "test_install_ib_perf", suite.about));
+    if matches!(suite.start, suites::Start::Installer(_)) {
+        say(&format!("{:<24}{}", suite.name, suite.about));
         return Ok(0);
     }
     suites::run_in_foreground(&[sibling(suite.binary)?, "--list".into()])

@@ -286,6 +286,9 @@ impl<'a> Relaunch<'a> {
             .with(&job.program(id)?.arguments[1..])
             .with(focus)
             .with(self.finished_cases()?)
+            .with(
+                (self.continues && job.suite.is_health()).then(|| format!("--resume-since={}", self.since())),
+            )
             .with(self.rail_flag())
             .with(self.is_a_part.then_some("--part"))
             .with(earlier.is_some().then_some("--continues"));

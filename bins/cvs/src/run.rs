@@ -13,7 +13,7 @@ use cvs_model::terminal::{self, BAD_USAGE, INCOMPLETE, remark, say};
 use crate::again;
 use crate::flags::Flags;
 use crate::job::Job;
-use crate::suites::{Start, run_in_foreground};
+use crate::suites::{Start, Suite, run_in_foreground};
 
 pub fn run(flags: &Flags) -> Result<u8> {
     if let Some(suite) = flags
@@ -22,9 +22,12 @@ pub fn run(flags: &Flags) -> Result<u8> {
     {
         return run_in_foreground(&[vec![sibling(suite.binary)?], flags.passed_on.clone()].concat());
     }
-    if let Some(suite) = flags.suite.filter(|suite| suite.start == Start::Installer) {
+    if let Some(Suite { start: Start::Installer(tool), binary, .. }) = flags.suite {
         let dry_run = Vec::from_iter(flags.run.dry_run.then(|| "--dry-run".into()));
-        let install = vec![sibling(suite.binary)?, "install".into()];
+        let install = [sibling(binary)?, "install".into()]
+            .into_iter()
+            .chain(tool.iter().map(|&tool| tool.into()))
+            .collect();
         return run_in_foreground(&[install, flags.file_flags()?, dry_run, flags.passed_on.clone()].concat());
     }
     ensure!(

@@ -27,7 +27,7 @@ pub enum Start {
     /// Once, with these flags. It launches and supervises its own steps.
     Here(&'static [&'static str]),
     /// The binary's `install`, which measures nothing and leaves no run.
-    Installer,
+    Installer(&'static [&'static str]),
 }
 
 const RCCL: Suite = Suite {
@@ -40,7 +40,32 @@ const RCCL: Suite = Suite {
     longest_timeout: Duration::MAX,
 };
 
-pub static SUITES: [Suite; 8] = [
+const HEALTH: Suite = Suite {
+    name: "health",
+    aliases: &[],
+    about: "Burn-in of every node's GPUs: a built-in check, AGFHC, TransferBench and RVS",
+    binary: "cvs-health",
+    case_flag: "--test",
+    start: Start::OnEachNode,
+    longest_timeout: Duration::MAX,
+};
+
+/// One of CVS's suites, which is a case of ours.
+const fn of_health(name: &'static str, about: &'static str) -> Suite {
+    Suite { name, about, ..HEALTH }
+}
+
+const fn installer(name: &'static str, binary: &'static str, tool: &'static [&'static str]) -> Suite {
+    Suite {
+        name,
+        about: "Installs that tool, and measures nothing",
+        binary,
+        start: Start::Installer(tool),
+        ..HEALTH
+    }
+}
+
+pub static SUITES: [Suite; 16] = [
     Suite {
         name: "hostcheck",
         aliases: &[],
@@ -50,6 +75,11 @@ pub static SUITES: [Suite; 8] = [
         start: Start::OnEachNode,
         longest_timeout: Duration::from_secs(30),
     },
+    HEALTH,
+    of_health("agfhc_cvs", "AGFHC's twelve cases"),
+    of_health("csp_qual_agfhc", "AGFHC's qualification for cloud providers"),
+    of_health("transferbench_cvs", "TransferBench's seven cases"),
+    of_health("rvs_cvs", "RVS's level, or its modules"),
     Suite {
         name: "fabric",
         aliases: &[],
@@ -66,15 +96,6 @@ pub static SUITES: [Suite; 8] = [
         binary: "cvs-ibperf",
         case_flag: "--test",
         start: Start::AsMpiRanks,
-        longest_timeout: Duration::MAX,
-    },
-    Suite {
-        name: "install_ibperf_tools",
-        aliases: &[],
-        about: "Builds perftest in your own space, as cvs-ibperf install does",
-        binary: "cvs-ibperf",
-        case_flag: "",
-        start: Start::Installer,
         longest_timeout: Duration::MAX,
     },
     RCCL,
@@ -99,6 +120,10 @@ pub static SUITES: [Suite; 8] = [
         start: Start::Here(&["--pairwise"]),
         ..RCCL
     },
+    installer("install_agfhc", "cvs-health", &["agfhc"]),
+    installer("install_transferbench", "cvs-health", &["transferbench"]),
+    installer("install_rvs", "cvs-health", &["rvs"]),
+    installer("install_ibperf_tools", "cvs-ibperf", &[]),
 ];
 
 impl Suite {
@@ -111,6 +136,10 @@ impl Suite {
             suite.aliases.iter().chain([&suite.name]).any(|known| known.eq_ignore_ascii_case(name))
         };
         SUITES.iter().find(is_it).ok_or_else(unknown)
+    }
+
+    pub fn is_health(&self) -> bool {
+        self.binary == HEALTH.binary
     }
 
     pub fn is_fabric(&self) -> bool {

@@ -6,8 +6,10 @@ mod ffi;
 
 use std::fmt;
 
+pub use ffi::blas::{Blas, Product};
 pub use ffi::clique::{Clique, CliqueId, Collective, Collectives};
 pub use ffi::device::{Device, DeviceBuffer, Gpu, PinnedBuffer, devices, devices_within};
+pub use ffi::nvml::{Nvml, Sensors};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Vendor {

@@ -7,7 +7,7 @@
 
 use std::time::{Duration, Instant};
 
-use cvs_gpu::{Clique, Collective, Collectives, DeviceBuffer, Gpu, devices};
+use cvs_gpu::{Blas, Clique, Collective, Collectives, DeviceBuffer, Gpu, Product, devices};
 
 const WORDS: usize = 1 << 16;
 
@@ -125,4 +125,28 @@ fn a_gpu_receives_what_it_sends_to_itself() {
         (holding(&gpu, &pattern(0, WORDS)), [0, 1].map(|_| holding(&gpu, &[0; WORDS])));
     clique(&[gpu]).exchange((0, 0), (&outgoing, 2), &mut incoming, 4 * WORDS).unwrap();
     assert!(incoming.iter().all(|slot| words_of(slot) == pattern(0, WORDS)));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn copies_within_and_between_gpus_arrive() {
+    let gpus = gpus();
+    let source = holding(&gpus[0], &pattern(0, WORDS));
+    for gpu in &gpus {
+        let mut target = holding(gpu, &[0; WORDS]);
+        source.copy_to(&mut target, 2).unwrap();
+        assert!(words_of(&target) == pattern(0, WORDS));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_audited_product_is_the_rows_of_one_matrix_times_those_of_the_other() {
+    let gpu = gpus()[0];
+    let row = |[first, second]: [f32; 2]| first.to_bits() >> 16 | second.to_bits();
+    let [a, b] =
+        [[[1.0, 2.0], [3.0, 4.0]], [[5.0, 6.0], [7.0, 8.0]]].map(|rows| holding(&gpu, &rows.map(row)));
+    let mut result = holding(&gpu, &[7; 4]);
+    Blas::open(&gpu).unwrap().multiply(Product::Audited, [&a, &b], &mut result, 2, 5).unwrap();
+    assert_eq!(words_of(&result), [17f32, 39.0, 23.0, 53.0].map(f32::to_bits));
 }

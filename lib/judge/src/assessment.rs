@@ -12,6 +12,7 @@ use crate::finding::{self, Finding};
 use crate::pairwise::Matrix;
 use crate::sweep::{Collected, Ranking, Sweep};
 use crate::transfers::Transfers;
+use crate::vitals::{Telemetry, Vitals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -52,6 +53,8 @@ pub struct Assessment {
     pub matrices: Vec<Matrix>,
     pub figures: Vec<Figures>,
     pub transfers: Vec<Transfers>,
+    pub vitals: Vec<Vitals>,
+    pub telemetry: Vec<Telemetry>,
     pub sweeps: Vec<Sweep>,
     pub rankings: Vec<Ranking>,
     pub collected: Vec<Collected>,
@@ -119,6 +122,8 @@ impl Assessment {
         self.matrices.extend(other.matrices);
         self.figures.extend(other.figures);
         self.transfers.extend(other.transfers);
+        self.vitals.extend(other.vitals);
+        self.telemetry.extend(other.telemetry);
         self.sweeps.extend(other.sweeps);
         self.rankings.extend(other.rankings);
         self.collected.extend(other.collected);

@@ -11,4 +11,5 @@ pub mod schedule;
 pub mod summary;
 pub mod sweep;
 pub mod transfers;
+pub mod vitals;
 pub mod waiver;

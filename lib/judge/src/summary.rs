@@ -109,6 +109,13 @@ fn measured(lines: &mut Vec<String>, assessment: &Assessment) {
             add([&transfers.test, &size, &transfers.variant], transfers.sorted(metric), unit_of(metric));
         }
     }
+    for vitals in assessment.vitals.iter().filter(|vitals| vitals.limit.is_some()).take(MOST_ENTRIES) {
+        add(
+            [&vitals.test, &vitals.metric, &vitals.variant],
+            vitals.rows.iter().map(|row| row.value).collect(),
+            &vitals.unit,
+        );
+    }
     let width = entries.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
     lines.extend([String::new(), "Measured:".into()].into_iter().filter(|_| !entries.is_empty()));
     lines.extend(entries.iter().map(|(name, range)| format!("  {name:<width$}  {range}")));

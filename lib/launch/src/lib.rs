@@ -3,6 +3,8 @@
 pub mod build;
 pub mod flags;
 pub mod greeting;
+pub mod identity;
+pub mod import;
 pub mod launcher;
 pub mod observer;
 pub mod paths;

@@ -1,7 +1,7 @@
 //! The allocation that we run in, and the steps that we start in it.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use cvs_model::hostlist;
@@ -33,6 +33,22 @@ const GPU_REQUESTS: [&str; 8] = [
     "SLURM_NTASKS_PER_TRES",
     "SLURM_TRES_PER_TASK",
 ];
+
+/// Until the time limit of the job that we run in, if there is one.
+pub fn time_left() -> Option<Duration> {
+    if let Some(end) = variable("SLURM_JOB_END_TIME").and_then(|end| end.parse().ok()) {
+        return Some(Duration::from_secs(end).saturating_sub(SystemTime::UNIX_EPOCH.elapsed().ok()?));
+    }
+    let query =
+        CommandLine::new(["squeue", "--noheader", "--format=%L", "--jobs", &variable("SLURM_JOB_ID")?]);
+    let left = child::output(&query, QUERY_DEADLINE).ok()?.stdout;
+    // [[days-]hours:]minutes:seconds
+    let parts = left.trim().rsplit([':', '-']).zip([1, 60, 3600, 86_400]);
+    parts
+        .map(|(count, seconds)| Some(count.parse::<u64>().ok()? * seconds))
+        .sum::<Option<u64>>()
+        .map(Duration::from_secs)
+}
 
 impl Allocation {
     /// `None` outside a job.

@@ -2,6 +2,7 @@
 
 pub mod collective;
 pub mod config;
+pub mod health;
 pub mod host;
 pub mod hostlist;
 pub mod perftest;

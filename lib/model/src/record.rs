@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::collective::Attempt;
+use crate::health::Exam;
 use crate::host::Host;
 use crate::perftest::Side;
 use crate::snapshot::Observation;
@@ -20,6 +21,7 @@ pub enum Record {
     Figure(Figure),
     Trouble(Trouble),
     Collective(Box<Attempt>),
+    Exam(Box<Exam>),
     Perftest(Box<Side>),
     /// Rank 0 saw the last round of this case of the plan end, retests and all.
     CaseEnded(usize),

@@ -101,16 +101,18 @@ impl Child {
     }
 
     /// Ends the child's group. A process in a wedged driver survives even SIGKILL, so we then stop waiting.
-    pub fn stop(mut self) {
+    /// Gives whether it is gone.
+    pub fn stop(mut self) -> bool {
         for signal in [Signal::SIGTERM, Signal::SIGKILL] {
             let sent = Instant::now();
             if self.ended.is_some() || killpg(self.group, signal).is_err() {
-                return;
+                return true;
             }
             while self.ended.is_none() && sent.elapsed() < GRACE {
                 self.next(GRACE / 100);
             }
         }
+        self.ended.is_some()
     }
 }
 

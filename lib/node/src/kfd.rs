@@ -41,6 +41,11 @@ pub fn topology(tree: &Tree) -> Reading<Kfd> {
     Ok(kfd)
 }
 
+pub fn order(tree: &Tree) -> Vec<PciAddress> {
+    let gpu = |node| Some(tree.parsed(&format!("{NODES}/{node}/properties"), gpu_of_node).ok()??.0);
+    tree.numbered(NODES).into_iter().flatten().filter_map(gpu).collect()
+}
+
 /// The address and device id of a node's GPU; the inner `None` is a CPU node.
 fn gpu_of_node(properties: &str) -> Option<Option<(PciAddress, u16)>> {
     if property(properties, "simd_count")? == 0 {

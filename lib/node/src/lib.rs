@@ -12,6 +12,7 @@ mod pci;
 pub mod placement;
 mod rdma;
 pub mod scheduler;
+pub mod sensors;
 pub mod snapshot;
 pub mod sockets;
 pub mod survey;

@@ -27,12 +27,17 @@ pub fn is_listening(process: i32, port: u16) -> bool {
     !sockets.is_empty() && holds(&process.to_string(), &sockets)
 }
 
+/// Where `/proc` does not tell, as of a program with capabilities, the port having been free must do.
 fn holds(process: &str, sockets: &[String]) -> bool {
-    let files = fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
-    let children =
-        || fs::read_to_string(format!("/proc/{process}/task/{process}/children")).unwrap_or_default();
-    files
-        .filter_map(|file| fs::read_link(file.path()).ok())
-        .any(|target| sockets.iter().any(|socket| target.as_os_str() == socket.as_str()))
-        || children().split_whitespace().any(|child| holds(child, sockets))
+    let (files, children) = (
+        fs::read_dir(format!("/proc/{process}/fd")),
+        fs::read_to_string(format!("/proc/{process}/task/{process}/children")),
+    );
+    let (Ok(files), Ok(children)) = (files, children) else {
+        return fs::exists(format!("/proc/{process}")).unwrap_or(false);
+    };
+    let is_one =
+        |target: std::path::PathBuf| sockets.iter().any(|socket| target.as_os_str() == socket.as_str());
+    files.flatten().filter_map(|file| fs::read_link(file.path()).ok()).any(is_one)
+        || children.split_whitespace().any(|child| holds(child, sockets))
 }

@@ -72,6 +72,11 @@ pub fn line_rate(deadline: Duration) -> Option<f64> {
     Watch::run(deadline, |watch| rdma::line_rate(&Tree::new(Path::new("/"), watch))).0
 }
 
+/// The GPUs that this job may use, in the order in which HIP numbers them.
+pub fn compute_order(deadline: Duration) -> Vec<String> {
+    Watch::run(deadline, |watch| kfd::order(&Tree::new(Path::new("/"), watch))).0
+}
+
 /// Whether a port of this machine is seen not to be active, or is gone.
 pub fn has_lost_its_link(device: &str, port: u32) -> bool {
     match std::fs::read_to_string(format!("{}/{device}/ports/{port}/state", rdma::DEVICES)) {

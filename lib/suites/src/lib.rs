@@ -2,6 +2,7 @@
 
 mod absences;
 pub mod fabric;
+pub mod health;
 pub mod hostcheck;
 pub mod ibperf;
 pub mod rccl;
@@ -19,8 +20,8 @@ use cvs_model::rundir::{RankFile, Run, Step};
 
 pub use absences::ROLL_CALL;
 
-const SUITES: [&str; 5] =
-    [hostcheck::SUITE, hostcheck::snapshot::SUITE, fabric::SUITE, ibperf::SUITE, rccl::SUITE];
+const SUITES: [&str; 6] =
+    [hostcheck::SUITE, hostcheck::snapshot::SUITE, health::SUITE, fabric::SUITE, ibperf::SUITE, rccl::SUITE];
 
 /// Limits that take the place of those with which a run was made.
 #[derive(Default)]
@@ -28,6 +29,7 @@ pub struct Overrides {
     host: Option<hostcheck::Config>,
     waivers: Vec<cvs_judge::waiver::Waiver>,
     fabric: Option<fabric::Config>,
+    health: Option<health::Limits>,
     ibperf: Option<ibperf::Config>,
     rccl: Option<rccl::Config>,
     notes: Vec<String>,
@@ -38,7 +40,8 @@ impl Overrides {
         let (host, waivers) = (hostcheck::Config::load(file)?, hostcheck::load_waivers(file)?);
         let (fabric, rccl) = (fabric::Config::load(file)?, rccl::Config::load(file)?);
         let ibperf = ibperf::Config::load(file)?;
-        Ok(Overrides { host, waivers, fabric, ibperf, rccl, notes: file.warnings() })
+        let health = health::Config::load(file)?.map(|config| config.limits);
+        Ok(Overrides { host, waivers, health, fabric, ibperf, rccl, notes: file.warnings() })
     }
 }
 
@@ -69,6 +72,7 @@ fn of_suite<'a>(steps: &[&'a Step], suite: &str) -> Vec<&'a Step> {
 
 fn assess_steps(steps: &[&Step], overrides: &Overrides) -> Assessment {
     let mut assessment = hostcheck::assess(&of_suite(steps, hostcheck::SUITE), overrides);
+    assessment.absorb(health::assess(&of_suite(steps, health::SUITE), overrides));
     assessment.absorb(fabric::assess(&of_suite(steps, fabric::SUITE), overrides));
     assessment.absorb(ibperf::assess(&of_suite(steps, ibperf::SUITE), overrides));
     assessment.absorb(rccl::assess(&of_suite(steps, rccl::SUITE), overrides));

@@ -1,7 +1,7 @@
 //! Broken clusters in the lab: each way in which perftest fails names its cause and its part.
 
 use super::{Cluster, assert_code, of_metric, port};
-use crate::support::{entries, node_statuses, places};
+use crate::support::{Scratch, checkout, entries, node_statuses, places};
 
 /// Each fault is on one NIC of the second node of four. It comes with its finding's place, code and words.
 fn check(faults: &[(&str, &str, &str, &str)]) {
@@ -28,7 +28,7 @@ const NIC: &str = "nic node02 mlx5_1";
 fn p10_an_error_after_the_handshake_or_a_row_that_proves_nothing_names_the_nic() {
     check(&[
         ("slow", NIC, "slow", "slow: 12.0 us against a limit of 6.00"),
-        ("retries", NIC, "retries_exceeded", "Failed status 12"),
+        ("retries", NIC, "retries_exceeded", "retry counter exceeded (12)"),
         ("zero", NIC, "no_data", "a row of 0 iterations"),
         ("silent", NIC, "error", "it gave no result"),
         ("gid", NIC, "gid", "one end has IPv4 and the other IPv6"),
@@ -124,4 +124,21 @@ fn a_node_that_dies_is_named_and_the_others_finish_without_repeating_what_was_do
             .count(),
         2
     );
+}
+
+#[test]
+#[ignore = "writes the sample run of the current format, which is kept unchanged once that format is released"]
+fn write_sample_run() {
+    let cluster = Cluster::new(3).unwrap();
+    cluster.run("", "STAND_IN_PERFTEST_FAULTS=retries:node02:mlx5_1 run run ib_write_lat ib_write_bw");
+    cluster.scratch.keep_as_sample("ibperf");
+}
+
+#[test]
+fn the_sample_of_format_1_opens_whole() {
+    let (scratch, sample) =
+        (Scratch::new(), checkout().join("tests/samples/format-1-ibperf").display().to_string());
+    let report = scratch.report(&sample);
+    assert_eq!((places(&report, "findings"), entries(&report, "unknown")), (vec![NIC.into()], vec![]));
+    assert_eq!(of_metric(&scratch, &sample, "bw_avg").len(), 4);
 }

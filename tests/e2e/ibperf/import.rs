@@ -38,7 +38,7 @@ fn every_perftest_sample_of_the_corpus_gets_its_verdict_and_values() {
         assert_eq!(row["size_bytes"], last["size"].to_string(), "{file}");
         assert!((row["value"].parse::<f64>().unwrap() - expected).abs() < 1e-6, "{file}: {row:?}");
     }
-    let server = corpus.join("perftest/rxe/mismatched_units/server.txt");
+    let server = corpus.join("perftest/rxe/mismatched_units/server.stdout");
     scratch
         .sh(&format!("cvs-ibperf import {} --out units", server.display()))
         .exits(1)

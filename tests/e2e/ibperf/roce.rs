@@ -9,10 +9,11 @@ use crate::support::{Scratch, entries, places, vm};
 const SCRIPT: &str = "
     export TMPDIR=/dev/shm
     run() { mpirun --oversubscribe \"${@:2}\"; echo $? >$1.code; }
-    run healthy -np 1 cvs-ibperf --out healthy -d rxe0 : -np 1 cvs-ibperf --out healthy -d rxe1
+    rank='-np 1 cvs-ibperf --out healthy --test test_ib_lat_perf,ib_read_bw,ib_send_bw'
+    run healthy $rank -d rxe0 : $rank -d rxe1
     loopback() { run $1 -np 1 cvs-ibperf --loopback --out $1 --test ib_write_bw \"${@:2}\"; }
 
-    tc qdisc add dev eth0 root netem rate 4mbit limit 10000
+    tc qdisc add dev eth0 root netem rate 5mbit limit 10000
     loopback throttled --btol 0.1
 
     (until [ -s pulled/steps/*/plan.json ] && ss -Htn state established | grep -q :18515; do sleep 0.2; done
@@ -32,7 +33,7 @@ fn real_perftest_passes_healthy_nics_and_names_a_throttled_one_and_a_pulled_cabl
     assert_eq!(pairs(&latencies), ["rdma-vm rxe1 rdma-vm rxe0"; 3]);
     assert_eq!(
         bandwidths.iter().filter(|row| row["device"] == "rxe0" && row["peer_device"] == "rxe1").count(),
-        3
+        2
     );
     assert!([latencies, bandwidths].concat().iter().all(|row| row["value"].parse::<f64>().unwrap() > 0.0));
 

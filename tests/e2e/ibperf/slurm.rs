@@ -4,14 +4,14 @@ use serde_json::json;
 
 use super::{Cluster, GPUS, assert_code, of_metric, pairs, port};
 use crate::support::browser::Browser;
+use crate::support::lab::JOB;
 use crate::support::{corpus, entries, node_statuses, places};
 
 #[test]
 fn p14_one_sbatch_with_no_config_tests_every_nic_of_an_odd_number_of_nodes() {
     let Some(cluster) = Cluster::new(5) else { return };
-    let script = "$AS_USER sbatch --wait -N5 -o job.log share/ibperf.sbatch --out run; code=$?; cat job.log; exit $code";
     cluster
-        .run("--leaf 2", script)
+        .run("--leaf 2", &format!("{JOB}; job -N5 share/ibperf.sbatch --out run"))
         .exits(0)
         .says("PASS: 5 nodes: 5 pass")
         .says("--pairing leaves tests the uplinks");
@@ -56,7 +56,7 @@ fn each_pairing_meets_whom_it_says() {
     assert_eq!(met("rails"), "2.1 1.0, 2.0 1.1, 4.1 3.0, 4.0 3.1");
     assert_eq!(met("loopback"), "1.1 1.0, 2.1 2.0, 3.1 3.0, 4.1 4.0");
     assert_eq!(met("all").split(", ").count(), 2 * 6);
-    assert!(met("turns").starts_with("2.0 1.0, 1.0 2.0, 2.1 1.1, 1.1 2.1, "));
+    assert!(met("turns").starts_with("1.0 2.0, 2.0 1.0, 1.1 2.1, 2.1 1.1, "));
     assert_eq!(met("mesh"), met("all"));
     assert_code(&cluster.scratch, "only", "3");
     cluster.scratch.sh("cvs-report only").says("the fabric is declared rail-only");
@@ -67,15 +67,15 @@ fn p23_p33_each_nic_moves_the_memory_of_the_gpu_under_its_switch() {
     let Some(cluster) = Cluster::new(2).map(Cluster::with_gpus) else { return };
     let script = format!(
         "export LD_LIBRARY_PATH=$PWD/amd STAND_IN_PERFTEST_GPUS=dmabuf
-         run amd ib_write_bw; run host ib_write_bw -- --memory host
+         run on_amd ib_write_bw; run host ib_write_bw -- --memory host
          run mapped ib_write_bw -- --devices mlx5_0={} --no-dmabuf
          STAND_IN_PERFTEST_FAULTS='hostonly:*:*' run ignored ib_write_bw
          STAND_IN_GPUS=1 run hidden ib_write_bw
          STAND_IN_PERFTEST_GPUS= run unbuilt ib_write_bw
-         LD_LIBRARY_PATH=$PWD/nvidia STAND_IN_PERFTEST_GPUS=cuda run nvidia ib_write_lat ib_read_lat",
+         LD_LIBRARY_PATH=$PWD/nvidia STAND_IN_PERFTEST_GPUS=cuda run on_nvidia ib_write_lat ib_read_lat",
         GPUS[0]
     );
-    eprintln!("{:?}", cluster.run("", &script));
+    cluster.run("", &script);
     let (scratch, flags) = (&cluster.scratch, |run| {
         let of_command = |command: &String| {
             Vec::from_iter(
@@ -86,26 +86,26 @@ fn p23_p33_each_nic_moves_the_memory_of_the_gpu_under_its_switch() {
         Vec::from_iter(cluster.commands(run, "node01").iter().map(of_command))
     });
     for (run, code) in [
-        ("amd", "0"),
+        ("on_amd", "0"),
         ("host", "0"),
         ("mapped", "0"),
         ("ignored", "1"),
         ("hidden", "3"),
         ("unbuilt", "3"),
-        ("nvidia", "0"),
+        ("on_nvidia", "0"),
     ] {
         assert_code(scratch, run, code);
     }
     assert_eq!(
-        flags("amd"),
+        flags("on_amd"),
         ["mlx5_0 --use_rocm=1 --use_rocm_dmabuf", "mlx5_1 --use_rocm=0 --use_rocm_dmabuf"]
     );
     assert_eq!(flags("host"), ["mlx5_0", "mlx5_1"]);
     assert_eq!(flags("mapped"), ["mlx5_0 --use_rocm=0"]);
-    assert_eq!(flags("nvidia"), ["mlx5_0", "mlx5_1", "mlx5_0 --use_cuda=1", "mlx5_1 --use_cuda=0"]);
-    assert!(of_metric(scratch, "amd", "bw_avg")[0]["variant"].ends_with("memory=gpu"));
+    assert_eq!(flags("on_nvidia"), ["mlx5_0", "mlx5_1", "mlx5_0 --use_cuda=1", "mlx5_1 --use_cuda=0"]);
+    assert!(of_metric(scratch, "on_amd", "bw_avg")[0]["variant"].ends_with("memory=gpu"));
     assert_eq!(
-        scratch.report("amd")["collected"][0]["lines"][0],
+        scratch.report("on_amd")["collected"][0]["lines"][0],
         format!("mlx5_0: InfiniBand, the memory of GPU {}", GPUS[1])
     );
     scratch.sh("cvs-report hidden").says("GPU 0000:a1:00.0 is not visible").says("--gpus-per-node");
@@ -117,7 +117,9 @@ fn p23_p33_each_nic_moves_the_memory_of_the_gpu_under_its_switch() {
 fn p23_p24_a_nic_that_is_down_missing_or_unroutable_is_named_and_its_partner_is_still_tested() {
     let Some(cluster) = Cluster::new(6).map(Cluster::with_gpus).map(Cluster::with_roce) else { return };
     cluster.trees[0].set(&port(0, "state"), "1: DOWN");
-    cluster.trees[2].remove("sys/class/infiniband/mlx5_0");
+    // The NIC that is left has taken the name of the one that is gone.
+    let names = cluster.trees[2].0.join("sys/class/infiniband");
+    std::fs::rename(names.join("mlx5_1"), names.join("mlx5_0")).unwrap();
     cluster.trees[4].remove(&port(1, "gids/5"));
     cluster.run("", "run run ib_write_bw -- --memory host; NCCL_IB_GID_INDEX=3 NCCL_IB_TC=104 run rccl ib_write_bw -- --memory host -d mlx5_0 -x rccl --tclass rccl");
     let report = cluster.scratch.report("run");
@@ -125,7 +127,7 @@ fn p23_p24_a_nic_that_is_down_missing_or_unroutable_is_named_and_its_partner_is_
         entries(&report, "findings"),
         [
             "nic node01 mlx5_0: its link is down (the port's state is DOWN)",
-            "nic node03 mlx5_0: it is missing: most nodes like it have this NIC",
+            "nic node03 in the place of the others' mlx5_0: it is missing: most nodes like it have this NIC",
             "nic node05 mlx5_1: its GID 1 is not a routable RoCE v2 entry, as the other NICs' are"
         ]
     );
@@ -170,7 +172,7 @@ fn p3_cvs_s_sample_config_runs_unchanged_and_its_limits_apply() {
     assert!(
         findings.len() == 1
             && findings[0]
-                .starts_with("cluster node01,node02 mlx5_0,mlx5_1: slow: 164 Gb/s against a limit of 200"),
+                .starts_with("ambiguous node01,node02 mlx5_0,mlx5_1: slow: 164 Gb/s against a limit of 200"),
         "{findings:?}"
     );
 }

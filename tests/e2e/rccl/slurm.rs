@@ -3,17 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{configure, gates, with_tests};
+use crate::support::lab::JOB;
 use crate::support::tree::{Tree, gpu};
 use crate::support::{Scratch, checkout, entries, lab, node_statuses, places};
-
-/// `job ARGUMENTS` waits for an sbatch that has no binary on `PATH`, prints its log and gives its status.
-/// It does not use `--wait`, which looks ever more rarely.
-const JOB: &str = r#"job() {
-    id=$(PATH=${PATH#*target/debug:} $AS_USER sbatch --parsable -o job.log -p lab "$@") || return
-    while [ -n "$(squeue --noheader --jobs=$id)" ]; do sleep 0.2; done
-    cat job.log
-    [[ $(scontrol show job $id) =~ \ ExitCode=([0-9]+):0 ]] && return ${BASH_REMATCH[1]}
-}"#;
 
 fn cluster() -> Option<Scratch> {
     lab::scratch().map(with_tests)

@@ -7,18 +7,18 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Turn, available, is_root};
+use super::{Seat, available, is_root};
 
 pub struct Browser {
     driver: Child,
     agent: ureq::Agent,
     url: String,
-    _shared: Turn,
+    _shared: Seat,
 }
 
 impl Browser {
     pub fn open(page: &Path) -> Option<Browser> {
-        let shared = Turn::shared();
+        let shared = Seat::take();
         let driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn();
         if !available(driver.is_ok(), "there is no chromedriver on PATH") {
             return None;

@@ -2,7 +2,16 @@
 
 use std::sync::LazyLock;
 
-use super::{Ran, Scratch, Turn, available, checkout, is_root};
+use super::{Ran, Scratch, available, checkout, is_root};
+
+/// `job ARGUMENTS` waits for an sbatch that has no binary on `PATH`, prints its log and gives its status.
+/// It does not use `--wait`, which looks ever more rarely.
+pub const JOB: &str = r#"job() {
+    id=$(PATH=${PATH#*target/debug:} $AS_USER sbatch --parsable -o job.log -p lab "$@") || return
+    while [ -n "$(squeue --noheader --jobs=$id)" ]; do sleep 0.2; done
+    cat job.log
+    [[ $(scontrol show job $id) =~ \ ExitCode=([0-9]+):0 ]] && return ${BASH_REMATCH[1]}
+}"#;
 
 static STARTS: LazyLock<bool> =
     LazyLock::new(|| is_root() && run_shared(&Scratch::new(), "--nodes 1", "true").code == 0);
@@ -15,15 +24,12 @@ pub fn scratch() -> Option<Scratch> {
 
 /// Runs a bash script on the lab's login host, as root; `options` are `slurm-lab`'s.
 pub fn run(scratch: &Scratch, options: &str, script: &str) -> Ran {
-    run_in(Turn::alone(), scratch, options, script)
+    let _alone = scratch.1.alone();
+    run_shared(scratch, options, script)
 }
 
 /// The same beside other tests, for a script whose outcome depends on no speed.
 pub fn run_shared(scratch: &Scratch, options: &str, script: &str) -> Ran {
-    run_in(Turn::shared(), scratch, options, script)
-}
-
-fn run_in(_turn: Turn, scratch: &Scratch, options: &str, script: &str) -> Ran {
     let lab = checkout().join("tests/lab/slurm-lab");
     let wrapper = Vec::from_iter([lab.to_str().unwrap()].into_iter().chain(options.split(' ')).chain(["--"]));
     scratch.run(&wrapper, script)

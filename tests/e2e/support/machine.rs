@@ -1,46 +1,57 @@
-//! Turns on the machine. Most scripts wait more than they work, so a few run at once; one that measures runs alone.
+//! Turns on the machine. Most tests wait more than they work, so a few run at once; a script that measures runs alone.
 
 use std::cell::Cell;
 use std::sync::{Condvar, Mutex};
 
-const MOST_AT_ONCE: usize = 3;
+const SEATS: usize = 3;
 
-/// The seats that are taken, and the sharers that wait for one.
+/// The seats that are taken, and the tests that wait for one.
 static STATE: Mutex<(usize, usize)> = Mutex::new((0, 0));
 static FREED: Condvar = Condvar::new();
 
 thread_local! {
-    /// A test with a page open may run a script too, and must not wait for its own seat.
-    static IS_SEATED: Cell<bool> = const { Cell::new(false) };
+    /// A test has one seat, however many things of it ask for one.
+    static CLAIMS: Cell<usize> = const { Cell::new(0) };
 }
 
-pub struct Turn {
-    seats: usize,
+fn give_up(seats: usize) {
+    STATE.lock().unwrap().0 -= seats;
+    FREED.notify_all();
 }
 
-impl Turn {
-    pub fn shared() -> Turn {
-        if IS_SEATED.replace(true) {
-            return Turn { seats: 0 };
+pub struct Seat(());
+
+impl Seat {
+    pub fn take() -> Seat {
+        if CLAIMS.replace(CLAIMS.get() + 1) == 0 {
+            let mut state = STATE.lock().unwrap();
+            state.1 += 1;
+            let mut state = FREED.wait_while(state, |(taken, _)| *taken >= SEATS).unwrap();
+            *state = (state.0 + 1, state.1 - 1);
         }
-        let mut state = STATE.lock().unwrap();
-        state.1 += 1;
-        let mut state = FREED.wait_while(state, |(taken, _)| *taken >= MOST_AT_ONCE).unwrap();
-        *state = (state.0 + 1, state.1 - 1);
-        Turn { seats: 1 }
+        Seat(())
     }
 
-    /// Sharers go first, so that they come together.
-    pub fn alone() -> Turn {
-        FREED.wait_while(STATE.lock().unwrap(), |state| *state != (0, 0)).unwrap().0 = MOST_AT_ONCE;
-        Turn { seats: MOST_AT_ONCE }
+    /// Those that share go first, so that they come together.
+    pub fn alone(&self) -> Alone {
+        give_up(1);
+        FREED.wait_while(STATE.lock().unwrap(), |state| *state != (0, 0)).unwrap().0 = SEATS;
+        Alone(())
     }
 }
 
-impl Drop for Turn {
+impl Drop for Seat {
     fn drop(&mut self) {
-        STATE.lock().unwrap().0 -= self.seats;
-        IS_SEATED.set(self.seats == 0);
-        FREED.notify_all();
+        if CLAIMS.replace(CLAIMS.get() - 1) == 1 {
+            give_up(1);
+        }
+    }
+}
+
+pub struct Alone(());
+
+impl Drop for Alone {
+    fn drop(&mut self) {
+        give_up(SEATS - 1);
     }
 }

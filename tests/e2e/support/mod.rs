@@ -16,7 +16,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use machine::Turn;
+use machine::Seat;
 
 pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -95,23 +95,30 @@ impl Ran {
 pub type Row = BTreeMap<String, String>;
 
 /// A directory that any user can write to, laid out as a built checkout, since ours may be in a private home.
-pub struct Scratch(tempfile::TempDir);
+pub struct Scratch(tempfile::TempDir, Seat);
 
 impl Scratch {
     pub fn new() -> Scratch {
-        let scratch = Scratch(tempfile::tempdir().unwrap());
+        let scratch = Scratch(tempfile::tempdir().unwrap(), Seat::take());
         fs::set_permissions(scratch.0.path(), fs::Permissions::from_mode(0o777)).unwrap();
-        let scripts =
-            ["share", "sbatch", "input/config_file/ibperf", "input/config_file/rccl", "input/env_file/rccl"]
-                .into_iter()
-                .flat_map(|directory| {
-                    let entries = fs::read_dir(checkout().join(directory)).unwrap();
-                    entries.map(move |entry| entry.unwrap().path()).map(move |path| (path, directory))
-                });
+        let scripts = [
+            "share",
+            "sbatch",
+            "input/config_file/health",
+            "input/config_file/ibperf",
+            "input/config_file/rccl",
+            "input/env_file/rccl",
+        ]
+        .into_iter()
+        .flat_map(|directory| {
+            let entries = fs::read_dir(checkout().join(directory)).unwrap();
+            entries.map(move |entry| entry.unwrap().path()).map(move |path| (path, directory))
+        });
         let built = [
             "cvs",
             "cvs-hostcheck",
             "cvs-fabric",
+            "cvs-health",
             "cvs-ibperf",
             "cvs-rccl",
             "cvs-report",
@@ -146,13 +153,12 @@ impl Scratch {
 
     /// Runs a bash script here, with the binaries on `PATH`. `$AS_USER COMMAND` runs one without privilege.
     pub fn sh(&self, script: &str) -> Ran {
-        let _turn = Turn::shared();
         self.run(&[], script)
     }
 
     /// Like `sh`, for a script that measures: no other test runs meanwhile.
     pub fn sh_alone(&self, script: &str) -> Ran {
-        let _turn = Turn::alone();
+        let _alone = self.1.alone();
         self.run(&[], script)
     }
 
@@ -197,6 +203,13 @@ impl Scratch {
             stdout: text(&output.stdout),
             stderr: text(&output.stderr),
         }
+    }
+
+    /// Makes `run` the sample of a suite, less its raw logs.
+    pub fn keep_as_sample(&self, suite: &str) {
+        let sample = checkout().join(format!("tests/samples/format-{}-{suite}", cvs_model::rundir::FORMAT));
+        let copy = "rm -rf run/steps/*/raw run/*.html run/*.xlsx \"$sample\"; cp -r run \"$sample\"";
+        self.sh(&format!("sample='{}'; {copy}", sample.display())).exits(0);
     }
 
     /// What `cvs-report ARGUMENTS --json` gives.

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use super::{Context, Runtime, Status, Stream, failure, filled, text};
+use super::{Context, Place, Runtime, Status, Stream, failure, filled, text};
 use crate::{Result, Vendor};
 
 pub type DeviceAddress = u64;
@@ -31,6 +31,9 @@ functions! { Functions:
     fn cuMemFreeHost(*mut c_void) -> Status;
     fn cuMemcpyHtoDAsync_v2(DeviceAddress, *const c_void, usize, Stream) -> Status;
     fn cuMemcpyDtoHAsync_v2(*mut c_void, DeviceAddress, usize, Stream) -> Status;
+    fn cuMemcpyDtoDAsync_v2(DeviceAddress, DeviceAddress, usize, Stream) -> Status;
+    fn cuMemcpyPeerAsync(DeviceAddress, Context, DeviceAddress, Context, usize, Stream) -> Status;
+    fn cuCtxEnablePeerAccess(Context, c_uint) -> Status;
 }
 
 pub struct Cuda {
@@ -123,6 +126,18 @@ impl Runtime for Cuda {
         stream: Stream,
     ) -> Result<()> {
         call!(self, cuMemcpyDtoHAsync_v2(to, from as DeviceAddress, bytes, stream))
+    }
+
+    unsafe fn copy(&self, to: Place, from: Place, bytes: usize, stream: Stream) -> Result<()> {
+        let [target, source] = [to.2, from.2].map(|address| address as DeviceAddress);
+        match to.0 == from.0 {
+            true => call!(self, cuMemcpyDtoDAsync_v2(target, source, bytes, stream)),
+            false => call!(self, cuMemcpyPeerAsync(target, to.1, source, from.1, bytes, stream)),
+        }
+    }
+
+    unsafe fn reach(&self, _: c_int, context: Context) -> Result<()> {
+        call!(self, cuCtxEnablePeerAccess(context, 0))
     }
 
     unsafe fn wait(&self, stream: Stream) -> Result<()> {

@@ -98,7 +98,17 @@ impl Gpu {
         Ok(PinnedBuffer { gpu: *self, memory, bytes })
     }
 
-    fn repeat(&self, times: u32, copy: impl Fn() -> Result<()>) -> Result<()> {
+    /// Has copies to `other` go straight there. Without it they go through the host.
+    pub fn reach(&self, other: &Gpu) -> Result<()> {
+        self.select()?;
+        unsafe { self.runtime.reach(other.index, other.context) }
+    }
+
+    pub(super) fn vendor(&self) -> Vendor {
+        self.runtime.vendor()
+    }
+
+    pub(super) fn repeat(&self, times: u32, mut copy: impl FnMut() -> Result<()>) -> Result<()> {
         self.select()?;
         // Copies that did start must end before their buffers may go.
         (0..times).try_for_each(|_| copy()).and(unsafe { self.runtime.wait(self.stream) })
@@ -126,6 +136,14 @@ impl DeviceBuffer {
     pub fn upload(&mut self, from: &[u8], times: u32) -> Result<()> {
         let (Gpu { runtime, stream, .. }, to) = (self.gpu, self.address_of(from.len()));
         self.gpu.repeat(times, || unsafe { runtime.upload(to, from.as_ptr().cast(), from.len(), stream) })
+    }
+
+    /// Fills `to`, on this GPU or another, `times` times back to back.
+    pub fn copy_to(&self, to: &mut DeviceBuffer, times: u32) -> Result<()> {
+        let [target, source] =
+            [&*to, self].map(|buffer| (buffer.gpu.index, buffer.gpu.context, buffer.address_of(to.bytes)));
+        let (Gpu { runtime, stream, .. }, bytes) = (self.gpu, to.bytes);
+        self.gpu.repeat(times, || unsafe { runtime.copy(target, source, bytes, stream) })
     }
 
     /// Fills `to` from its start, `times` times back to back.

@@ -157,3 +157,49 @@ fn nccl() {
 fn rccl() {
     collectives("rccl/rccl.h", "hipStream_t").check(&amd_includes(), false);
 }
+
+#[test]
+fn cublas() {
+    use blas::{Algorithm, ComputeType, DataType, Handle, Operation, nvidia};
+    let aliases = aliases!(
+        Status = "cublasStatus_t",
+        Handle = "cublasHandle_t",
+        Stream = "cudaStream_t",
+        Operation = "cublasOperation_t",
+        DataType = "cudaDataType",
+        ComputeType = "cublasComputeType_t",
+        Algorithm = "cublasGemmAlgo_t"
+    );
+    let (constants, signatures) = (nvidia::CONSTANTS.into(), nvidia::Functions::SIGNATURES.into());
+    Interface { header: "cublas_v2.h", aliases: aliases.into(), constants, signatures }
+        .check(&nvidia_includes(), true);
+}
+
+/// Debian 12 has no package of hipBLAS either.
+#[test]
+fn hipblas() {
+    use blas::{Handle, amd};
+    let aliases = aliases!(Status = "hipblasStatus_t", Handle = "hipblasHandle_t", Stream = "hipStream_t");
+    let (constants, signatures) = (amd::CONSTANTS.into(), amd::Functions::SIGNATURES.into());
+    Interface { header: "hipblas/hipblas.h", aliases: aliases.into(), constants, signatures }
+        .check(&amd_includes(), false);
+}
+
+#[test]
+fn nvml() {
+    use std::ffi::c_ulonglong;
+
+    use nvml::{Clock, Counter, ErrorKind, Handle, Thermometer};
+    let aliases = aliases!(
+        Status = "nvmlReturn_t",
+        Handle = "nvmlDevice_t",
+        Thermometer = "nvmlTemperatureSensors_t",
+        Clock = "nvmlClockType_t",
+        ErrorKind = "nvmlMemoryErrorType_t",
+        Counter = "nvmlEccCounterType_t",
+        c_ulonglong = "unsigned long long"
+    );
+    let (constants, signatures) = (nvml::CONSTANTS.into(), nvml::Functions::SIGNATURES.into());
+    Interface { header: "nvml.h", aliases: aliases.into(), constants, signatures }
+        .check(&nvidia_includes(), true);
+}

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use super::{Context, Runtime, Status, Stream, failure, filled, text};
+use super::{Context, Place, Runtime, Status, Stream, failure, filled, text};
 use crate::{Result, Vendor};
 
 pub type CopyKind = c_uint;
@@ -12,6 +12,7 @@ constants! {
     hipSuccess: Status = 0;
     hipMemcpyHostToDevice: CopyKind = 1;
     hipMemcpyDeviceToHost: CopyKind = 2;
+    hipMemcpyDeviceToDevice: CopyKind = 3;
     hipStreamNonBlocking: c_uint = 1;
     hipHostMallocDefault: c_uint = 0;
 }
@@ -30,6 +31,8 @@ functions! { Functions:
     fn hipHostMalloc(*mut *mut c_void, usize, c_uint) -> Status;
     fn hipHostFree(*mut c_void) -> Status;
     fn hipMemcpyAsync(*mut c_void, *const c_void, usize, CopyKind, Stream) -> Status;
+    fn hipMemcpyPeerAsync(*mut c_void, c_int, *const c_void, c_int, usize, Stream) -> Status;
+    fn hipDeviceEnablePeerAccess(c_int, c_uint) -> Status;
 }
 
 pub struct Hip {
@@ -112,6 +115,17 @@ impl Runtime for Hip {
         stream: Stream,
     ) -> Result<()> {
         call!(self, hipMemcpyAsync(to, from, bytes, hipMemcpyDeviceToHost, stream))
+    }
+
+    unsafe fn copy(&self, to: Place, from: Place, bytes: usize, stream: Stream) -> Result<()> {
+        match to.0 == from.0 {
+            true => call!(self, hipMemcpyAsync(to.2, from.2, bytes, hipMemcpyDeviceToDevice, stream)),
+            false => call!(self, hipMemcpyPeerAsync(to.2, to.0, from.2, from.0, bytes, stream)),
+        }
+    }
+
+    unsafe fn reach(&self, index: c_int, _: Context) -> Result<()> {
+        call!(self, hipDeviceEnablePeerAccess(index, 0))
     }
 
     unsafe fn wait(&self, stream: Stream) -> Result<()> {

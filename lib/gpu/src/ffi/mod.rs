@@ -10,7 +10,7 @@ macro_rules! functions {
 
         impl $table {
             #[cfg(test)]
-            pub const SIGNATURES: &[super::headers::Signature] =
+            pub const SIGNATURES: &[crate::ffi::headers::Signature] =
                 &[$((stringify!($name), &[$(stringify!($parameter)),*], stringify!($result))),*];
 
             pub fn of(library: &'static libloading::Library) -> crate::Result<$table> {
@@ -40,6 +40,7 @@ macro_rules! call {
     };
 }
 
+pub mod blas;
 pub mod clique;
 mod cuda;
 pub mod device;
@@ -47,6 +48,7 @@ pub mod device;
 mod headers;
 mod hip;
 mod nccl;
+pub mod nvml;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::PathBuf;
@@ -58,6 +60,7 @@ use crate::{Error, Result, Vendor};
 type Status = c_int;
 type Stream = *mut c_void;
 type Context = *mut c_void;
+type Place = (c_int, Context, *mut c_void);
 
 /// In both vendors' numbering: an uncorrectable ECC error, a time-out and an exception on the device.
 const DEVICE_FAULTS: [Status; 3] = [214, 702, 719];
@@ -84,6 +87,10 @@ trait Runtime: Sync {
         bytes: usize,
         stream: Stream,
     ) -> Result<()>;
+    /// Each end is a GPU's index, its context and an address in it. They may be one GPU.
+    unsafe fn copy(&self, to: Place, from: Place, bytes: usize, stream: Stream) -> Result<()>;
+    /// Lets the selected GPU reach another's memory directly.
+    unsafe fn reach(&self, index: c_int, context: Context) -> Result<()>;
     unsafe fn wait(&self, stream: Stream) -> Result<()>;
     unsafe fn is_idle(&self, stream: Stream) -> Result<bool>;
 }
@@ -92,6 +99,7 @@ trait Runtime: Sync {
 fn load(vendor: Vendor, names: &[&str]) -> Result<&'static Library> {
     let (variable, usual) = match vendor {
         Vendor::Amd => ("ROCM_PATH", "/opt/rocm"),
+        Vendor::Nvidia if names[0].contains("blas") => ("CUDA_HOME", "/usr/local/cuda"),
         Vendor::Nvidia => ("NCCL_HOME", "/usr/local/cuda"),
     };
     let roots = std::env::var_os(variable).map(PathBuf::from).into_iter().chain([usual.into()]);

@@ -17,9 +17,10 @@ pub const MAX_BYTES: u64 = 4 << 20;
 const MAX_WARNINGS: usize = 20;
 
 /// The top-level keys that we read.
-const SECTIONS: [&str; 5] = ["host", "fabric", "ibperf", "rccl", "waivers"];
+const SECTIONS: [&str; 9] =
+    ["host", "health", "agfhc", "transferbench", "rvs", "fabric", "ibperf", "rccl", "waivers"];
 /// Those of CVS's other suites, which may share a file with ours.
-const OTHER_SECTIONS: [&str; 6] = ["preflight", "agfhc", "transferbench", "rvs", "config", "model_params"];
+const OTHER_SECTIONS: [&str; 3] = ["preflight", "config", "model_params"];
 
 pub struct ConfigFile {
     name: String,

@@ -38,6 +38,11 @@ pub struct RankFile {
 
 impl Run {
     pub fn read(path: &Path) -> Result<Run> {
+        Run::read_of(path, None)
+    }
+
+    /// With a `node`, only that one's files.
+    pub fn read_of(path: &Path, node: Option<&str>) -> Result<Run> {
         ensure!(
             path.join(MANIFEST).exists(),
             "{} is not a run directory: it has no {MANIFEST}. Give the directory that --out named",
@@ -47,7 +52,7 @@ impl Run {
         let mut run = Run { id: run_id, path: path.into(), manifest, steps: Vec::new(), damage: Vec::new() };
         if path.join("steps").exists() {
             for step_dir in entries(&path.join("steps"))?.into_iter().filter(|entry| entry.is_dir()) {
-                match read_step(&step_dir, &run.id, &mut run.damage) {
+                match read_step(&step_dir, &run.id, node, &mut run.damage) {
                     Ok(step) => run.steps.push(step),
                     Err(error) => run.damage.push(format!("{error:#}")),
                 }
@@ -71,7 +76,7 @@ fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-fn read_step(directory: &Path, run_id: &str, damage: &mut Vec<String>) -> Result<Step> {
+fn read_step(directory: &Path, run_id: &str, only: Option<&str>, damage: &mut Vec<String>) -> Result<Step> {
     let launch: Launch = Stamped::read_of_run(&directory.join(LAUNCH), run_id)?;
     let plan_path = directory.join(PLAN);
     let plan = plan_path.exists().then(|| Stamped::read_of_run(&plan_path, run_id)).transpose()?;
@@ -89,6 +94,9 @@ fn read_step(directory: &Path, run_id: &str, damage: &mut Vec<String>) -> Result
             damage.push(format!("{} belongs to no node of its step; remove it", path.display()));
             continue;
         };
+        if only.is_some_and(|only| only != node) {
+            continue;
+        }
         let start =
             Start { format: FORMAT, run_id: run_id.into(), step: id.clone(), node: node.clone(), rank };
         let mut records = Vec::new();

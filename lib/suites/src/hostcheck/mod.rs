@@ -5,7 +5,7 @@ mod classes;
 mod config;
 mod inventory;
 pub mod kernel_log;
-mod models;
+pub(crate) mod models;
 pub(crate) mod node;
 mod outcome;
 mod rows;

@@ -13,7 +13,7 @@ use super::SUITE;
 use super::heat::Heat;
 use super::plan::Pairing;
 use super::retests::{Evidence, Meeting};
-use super::signatures::{SLOW, Signature};
+use super::signatures::{CLOCK, SLOW, Signature};
 use super::trial::Trial;
 
 const NEARLY_ALL: f64 = 0.9;
@@ -97,9 +97,10 @@ impl<'a> Inquiry<'a> {
         let line = |trial: &&Trial| {
             format!("{case}, {} to {}: {}", all[trial.client], all[trial.server], self.words(trial))
         };
+        // Of two nodes, either one alone could spoil every run.
         let finding = Finding {
             code: code(signature),
-            kind: if kind == Kind::Cluster && nodes.len() == 1 { Kind::Ambiguous } else { kind },
+            kind: if kind == Kind::Cluster && nodes.len() <= 2 { Kind::Ambiguous } else { kind },
             nodes,
             device: (kind != Kind::Node).then_some(devices),
             summary: format!("{}, in {case}{extent}", self.words(typical)),
@@ -147,6 +148,15 @@ impl<'a> Inquiry<'a> {
             let Some(last) = trials.last() else { continue };
             let ends = Vec::from_iter(BTreeSet::from_iter(trials.iter().flat_map(|trial| trial.ends())));
             let is_repeated = bad.iter().any(|meeting| meeting.runs.len() > 1 || meeting.latest.is_retest);
+            if trials.iter().all(|trial| trial.fault.as_ref().is_some_and(|fault| *fault.signature == CLOCK))
+            {
+                self.causes.unsettled.extend(
+                    ends.iter()
+                        .filter(|end| !good.contains(end) || ends.len() == 2)
+                        .map(|&end| (end, CLOCK.cause)),
+                );
+                continue;
+            }
             let blame = match diagnosis.cause {
                 Cause::Cluster => self.blame(Kind::Cluster, ends, &trials, ", on nearly all pairs"),
                 Cause::Node { node, bad_peers, peers, .. }
@@ -277,7 +287,7 @@ impl<'a> Inquiry<'a> {
     fn note_the_rest(&mut self) {
         let evidence = self.evidence;
         let unproven = evidence.partners.keys().filter(|nic| !evidence.good.contains(nic));
-        self.causes.unsettled.extend(unproven.map(|&nic| (nic, "it met no good partner")));
+        unproven.for_each(|&nic| _ = self.causes.unsettled.entry(nic).or_insert("it met no good partner"));
         for meeting in evidence.meetings.values().filter(|meeting| meeting.is_good) {
             let broken = Vec::from_iter(
                 meeting

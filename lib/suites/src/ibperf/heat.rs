@@ -1,6 +1,6 @@
 //! All the runs of one case, and the limits that they are held to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_judge::pairwise::{self, Better, Limit};
 use cvs_judge::transfers::{BANDWIDTH, LATENCY};
@@ -13,7 +13,7 @@ use super::trial::Trial;
 /// From here up a NIC's speed is the link's. Below, it is the CPU's, which varies more.
 const LARGE_BYTES: u64 = 64 << 10;
 const LEAST_OF_LINE_RATE: f64 = 0.6;
-/// With fewer, pairs are compared across hop counts.
+/// With fewer pairs of nodes, one slow node could be the norm of its hop count.
 const LEAST_PAIRS_OF_A_CLASS: usize = 3;
 
 /// The kinds of the two NICs, and the switches between them where the pairs are enough to tell those apart.
@@ -123,7 +123,12 @@ impl<'a> Heat<'a> {
                     .extend(self.value(trial).map(|value| (trial.client as u32, trial.server as u32, value)));
             }
         }
-        classes.retain(|class, values| class.1.is_none() || values.len() >= LEAST_PAIRS_OF_A_CLASS);
+        let pairs_of_nodes = |values: &[(u32, u32, f64)]| {
+            let ranks =
+                |&(a, b, _): &(u32, u32, f64)| BTreeSet::from([a, b].map(|nic| self.nics[nic as usize].rank));
+            BTreeSet::from_iter(values.iter().map(ranks)).len()
+        };
+        classes.retain(|class, values| class.1.is_none() || pairs_of_nodes(values) >= LEAST_PAIRS_OF_A_CLASS);
         let limit = |(class, values): (Class, Vec<(u32, u32, f64)>)| {
             let ([one, other], hops) = &class;
             let kinds = if one == other { one.clone() } else { format!("{one} to {other}") };
@@ -156,7 +161,12 @@ impl<'a> Heat<'a> {
     fn floor(&self, trial: &Trial) -> Option<(f64, String)> {
         let [client, server] =
             trial.ends().map(|end| &self.nics[end]).map(|nic| nic.pci_id.as_ref().and(nic.gbit_per_s));
-        let (rate, share) = (client?.min(server?), self.limits.floor.unwrap_or(LEAST_OF_LINE_RATE));
+        // A port that came up below its twin's rate must not lower its own floor.
+        let is_one_chip = self.nics[trial.client].pci_id == self.nics[trial.server].pci_id;
+        let (rate, share) = (
+            if is_one_chip { client?.max(server?) } else { client?.min(server?) },
+            self.limits.floor.unwrap_or(LEAST_OF_LINE_RATE),
+        );
         let (ways, words) = if self.case.is_bidirectional { (2.0, ", each way") } else { (1.0, "") };
         (self.case.better() == Better::Higher && self.case.size_bytes >= LARGE_BYTES && share > 0.0)
             .then(|| (share * ways * rate, format!("{share} x the line rate of {rate} Gb/s{words}")))

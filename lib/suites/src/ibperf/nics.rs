@@ -31,6 +31,7 @@ pub struct Candidate {
     pub is_back_end: bool,
     /// The one that it would use.
     gid: Option<Gid>,
+    address: Option<String>,
 }
 
 pub fn of_node(name: &str, host: &Host, config: &Config) -> Offer {
@@ -130,6 +131,7 @@ fn candidate(node: &str, nic: &host::Nic, port: &Port, gid_index: Option<u32>) -
         )),
         _ => None,
     };
+    let address = nic.place.as_ref().map(|place| place.address.clone());
     let nic = Nic {
         node: node.into(),
         device: nic.name.clone(),
@@ -141,7 +143,7 @@ fn candidate(node: &str, nic: &host::Nic, port: &Port, gid_index: Option<u32>) -
         problem,
         ..Nic::default()
     };
-    Candidate { nic, is_back_end: false, gid: gid.cloned() }
+    Candidate { nic, is_back_end: false, gid: gid.cloned(), address }
 }
 
 impl Offer {
@@ -164,6 +166,9 @@ pub fn of_cluster(mut offers: Vec<Offer>, is_loopback: bool) -> (Vec<Nic>, Vec<S
         .max_by_key(|(names, count)| (!names.is_empty(), *count, names.len()))
         .unwrap_or_default()
         .0;
+    let model =
+        offers.iter().find(|offer| offer.back_end() == usual).into_iter().flat_map(|offer| &offer.ports);
+    let model = Vec::from_iter(model.filter(|port| port.is_back_end));
     let (mut nics, mut untested) = (Vec::new(), BTreeSet::new());
     let (roce, routable) = offers
         .iter()
@@ -179,8 +184,18 @@ pub fn of_cluster(mut offers: Vec<Offer>, is_loopback: bool) -> (Vec<Nic>, Vec<S
             .iter()
             .partition(|port| port.is_back_end || (is_short && usual.contains(&port.nic.name())));
         untested.extend(others.iter().map(|port| port.nic.name()));
-        let by_name = |port: &&Candidate| {
-            usual.iter().position(|name| *name == port.nic.name()).filter(|_| own.len() != usual.len())
+        // The driver numbers the NICs that it finds, so on a node that has lost one only the addresses still match.
+        let by_address = |port: &&Candidate| {
+            model.iter().position(|usual| {
+                usual.address.is_some() && (&usual.address, usual.nic.port) == (&port.address, port.nic.port)
+            })
+        };
+        let is_built_alike = own.iter().all(|port| by_address(port).is_some());
+        let by_name = |port: &&Candidate| match is_built_alike {
+            true => by_address(port),
+            false => {
+                usual.iter().position(|name| *name == port.nic.name()).filter(|_| own.len() != usual.len())
+            }
         };
         let mut free = (0..).filter(|&rail| !own.iter().any(|port| by_name(port) == Some(rail)));
         for port in &own {
@@ -244,7 +259,11 @@ fn missing(offer: &Offer, offers: &[Offer], lacking: &[&String]) -> Vec<(String,
             )
         })
     });
-    let mut missing = Vec::from_iter(named.chain(usual));
+    // Another NIC may have taken its name.
+    let renamed = |(name, problem): (String, Problem)| {
+        (if offer.has(&name) { format!("in the place of the others' {name}") } else { name }, problem)
+    };
+    let mut missing = Vec::from_iter(named.chain(usual.map(renamed)));
     let of_gpus = offer.gpus_without_nic.iter().skip(missing.len());
     missing.extend(Vec::from_iter(of_gpus.map(|gpu| {
         (format!("of GPU {gpu}"), Problem::Missing("the node's other GPUs each have one".into()))

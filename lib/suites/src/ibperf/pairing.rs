@@ -9,16 +9,16 @@ use super::plan::{Case, Nic, Pairing};
 /// The client and the server, which index the plan's NICs.
 pub type Pair = (usize, usize);
 
-/// A round's pairs in the order in which they run. Software devices share their node's CPUs, and so take turns.
-pub fn turns(nics: &[Nic], case: &Case, pairs: &[Pair]) -> Vec<Vec<Pair>> {
-    let (mut turns, mut busy) = (Vec::<Vec<Pair>>::new(), BTreeSet::new());
+/// A round's pairs in the order in which they run. A node runs at most `seats` of them at once, by its rank.
+pub fn turns(nics: &[Nic], seats: &[usize], case: &Case, pairs: &[Pair]) -> Vec<Vec<Pair>> {
+    let (mut turns, mut taken) = (Vec::<Vec<Pair>>::new(), BTreeMap::<_, usize>::new());
     for &pair in pairs {
-        let nodes = Vec::from_iter(
-            [pair.0, pair.1].into_iter().filter(|&nic| nics[nic].pci_id.is_none()).map(|nic| &nics[nic].node),
-        );
-        let turn =
-            (0..).find(|&turn| nodes.iter().all(|&node| !busy.contains(&(turn, node)))).unwrap_or_default();
-        busy.extend(nodes.into_iter().map(|node| (turn, node)));
+        let ends = [pair.0, pair.1].map(|nic| &nics[nic]);
+        let is_free = |turn: usize, end: &Nic| {
+            taken.get(&(turn, &end.node)).is_none_or(|&taken| taken < seats[end.rank as usize])
+        };
+        let turn = (0..).find(|&turn| ends.iter().all(|end| is_free(turn, end))).unwrap_or_default();
+        ends.iter().for_each(|end| *taken.entry((turn, &end.node)).or_default() += 1);
         turns.resize_with(turns.len().max(turn + 1), Vec::new);
         turns[turn].push(pair);
     }

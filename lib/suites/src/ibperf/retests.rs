@@ -123,7 +123,16 @@ impl<'a> Evidence<'a> {
                 candidates.iter().filter(|candidate| Some(candidate.0) == best).map(|candidate| candidate.1);
             if let Some(partner) = equals.clone().find(|&partner| !differs(partner)).or(equals.next()) {
                 free.retain(|&nic| nic != suspect && nic != partner);
-                pairs.push((suspect, partner));
+                // A fault may show only in the server, or only in the client.
+                let first = self.partners[&suspect]
+                    .iter()
+                    .map(|&other| self.meeting(suspect, other).runs[0])
+                    .find(|trial| !trial.is_retest);
+                pairs.push(if first.is_some_and(|trial| trial.server == suspect) {
+                    (partner, suspect)
+                } else {
+                    (suspect, partner)
+                });
             }
         }
         pairs

@@ -50,8 +50,12 @@ pub const SLOW: Signature = shared(
 );
 pub const HUNG: Signature = shared("hung", &[], "the transfer hung", CHECK_THE_PATH);
 pub const NO_DATA: Signature = shared("no_data", &[], "no data moved", CHECK_THE_PATH);
-pub const RETRIES: Signature =
-    shared("retries_exceeded", &["Failed status 12:"], "the other end stopped answering", CHECK_THE_PATH);
+pub const RETRIES: Signature = shared(
+    "retries_exceeded",
+    &["Failed status 12:", "Failed status-*(12):"],
+    "the other end stopped answering",
+    CHECK_THE_PATH,
+);
 pub const GARBLED: Signature =
     shared("garbled_row", &[], "the result is garbage, as when the ends differ in -q", SAME_OPTIONS);
 pub const UNITS: Signature = shared(
@@ -116,7 +120,7 @@ static SIGNATURES: [Signature; 18] = [
         "Give both ends one version. For GPU memory, build it with cvs-ibperf install.",
     ).of(Kind::Cluster),
     shared("no_device", &["IB device * not found", "Unable to find the Infiniband/RoCE device", "No IB devices found"], "perftest cannot find the RDMA device", "See that the job may open /dev/infiniband, and that the NIC's libibverbs provider is installed.").own(),
-    shared("no_dmabuf", &["could not verify dmabuf support", "DMA-BUF is not supported", "failed to export dmabuf"], "the kernel or the GPU's driver has no dmabuf", "Add --no-dmabuf.").of(Kind::Cluster),
+    shared("no_dmabuf", &["could not verify dmabuf support", "DMA-BUF is not supported", "does not support DMA-BUF", "failed to export dmabuf"], "the kernel or the GPU's driver has no dmabuf", "Add --no-dmabuf.").of(Kind::Cluster),
     shared("gpu", &["Couldn't initialize ROCm device", "Couldn't init GPU context", "hipMalloc error", "cuMemAlloc error", "Failed to init memory"], "perftest cannot use the NIC's GPU", "See that the GPU is idle, and what cvs run hostcheck says of it.").of(Kind::Node).own(),
     shared("memory_registration", &["Couldn't allocate MR", "Failed to create MR", "failed to create mr"], "the NIC cannot register the buffer", "Raise the limit of locked memory (ulimit -l, in the step). For GPU memory, load the peer memory module.").of(Kind::Node).own(),
     PORT_TAKEN,
@@ -124,7 +128,7 @@ static SIGNATURES: [Signature; 18] = [
     shared("no_server", &["Couldn't connect to", "Unexpected CM event", "Unable to open file descriptor"], "the client cannot reach the server's TCP port", "See that the server runs and that no firewall blocks its port; --interface chooses another network.").of(Kind::Node),
     shared("no_route", &["Failed to modify QP", "Unable to Connect the HCA"], "the queue pair cannot be connected", "Check the NIC's address and routes, or on InfiniBand the subnet manager."),
     RETRIES,
-    shared("mismatch", &["Failed status 10:", "Failed status 9:"], "the other end refused the request, as when the ends differ in size or program", SAME_OPTIONS),
+    shared("mismatch", &["Failed status 10:", "Failed status 9:", "Failed status-*(10):", "Failed status-*(9):"], "the other end refused the request, as when the ends differ in size or program", SAME_OPTIONS),
     shared("completion_error", &["Completion with error", "Failed status"], "a transfer ended with an error", CHECK_THE_LINK),
     SLOW,
     CRASH,

@@ -246,3 +246,42 @@ fn a_step_that_was_cut_short_passes_nothing() {
     step.files[0].records.pop();
     assert!(assess(&[&step], &Default::default()).checks.iter().all(|check| check.status == Status::Unknown));
 }
+
+#[test]
+fn a_slow_node_is_not_the_norm_of_the_one_pair_that_crosses_leaves() {
+    let assessment = run(&cluster(6, 4, 3, Pairing::Neighbours), of_nics(|nic| nic.rank == 2, Some(520.0)));
+    assert_eq!(named(&assessment), ["Node n2"]);
+}
+
+#[test]
+fn of_two_nodes_neither_fails_for_what_may_be_the_others_fault() {
+    let assessment = run(&cluster(2, 4, 2, Pairing::Neighbours), of_nics(|nic| nic.rank == 1, HANGS));
+    assert_eq!(named(&assessment), ["Ambiguous n0,n1 r0,r1,r2,r3"]);
+}
+
+#[test]
+fn a_port_that_came_up_slow_misses_the_floor_of_its_twin() {
+    let mut settings = cluster(2, 1, 2, Pairing::Neighbours);
+    settings.nics[1].gbit_per_s = Some(100.0);
+    assert_eq!(run(&settings, |_, _, _| Some(190.0)).verdict(), Verdict::Fail);
+}
+
+#[test]
+fn a_fault_that_only_a_server_shows_is_its_nodes() {
+    let assessment =
+        run(
+            &cluster(6, 2, 6, Pairing::Neighbours),
+            |_, server, _| if server.rank == 2 { HANGS } else { HEALTHY },
+        );
+    assert_eq!(named(&assessment), ["Node n2"]);
+}
+
+#[test]
+fn a_node_with_fewer_cpus_than_nics_has_them_take_turns() {
+    let settings = cluster(2, 4, 2, Pairing::Neighbours);
+    let pairs = [(4, 0), (5, 1), (6, 2), (7, 3)];
+    assert_eq!(
+        super::pairing::turns(&settings.nics, &[3, 64], &settings.cases[0], &pairs),
+        [&pairs[..3], &pairs[3..]]
+    );
+}

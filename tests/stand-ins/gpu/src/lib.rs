@@ -1,4 +1,5 @@
-//! Stands in for HIP, CUDA, RCCL and NCCL, under whichever of their names it is linked to. GPU memory is host memory
+//! Stands in for HIP, CUDA, RCCL, NCCL, hipBLAS, cuBLAS and NVML, under whichever of their names it is linked to.
+//! GPU memory is host memory
 //! behind an address that faults, and work is done only when its stream is awaited, at a set speed.
 //!
 //!   STAND_IN_GPUS=N                 GPUs on each node (default 2)
@@ -6,12 +7,16 @@
 //!   STAND_IN_GPU_MAPPED=1           GPU addresses work on the host too, as they do for a GPU-aware MPI
 //!
 //! The faults are `slow`, `corrupt` (what arrives in it), `deaf` (copies do nothing), `ecc`, `hang`, `full`,
-//! `absent` (the node has no GPU), `wedged` (counting them never ends), `unreachable` (it cannot join a communicator)
-//! and `lossy` (what it sends is lost, which only its communicator tells).
+//! `absent` (the node has no GPU), `wedged` (counting them never ends), `unreachable` (it cannot join a communicator),
+//! `lossy` (what it sends is lost, which only its communicator tells), `weak` (its products are slow), `miscounts` (one
+//! element of each is wrong), `glitch` (of one product only), `narrow` (its link to GPU 0 is slow), `hot` and `decays`
+//! (its count of ECC errors rises).
 
 #![allow(non_snake_case, clippy::missing_safety_doc)]
 
+mod blas;
 mod nccl;
+mod nvml;
 mod runtimes;
 
 use std::cell::Cell;
@@ -137,6 +142,21 @@ fn copy(host: usize, device: usize, bytes: usize, is_upload: bool, stream: usize
             false => unsafe { std::ptr::copy(device.as_ptr(), host as *mut u8, bytes) },
         });
         if has_fault("ecc", gpu) { ECC_ERROR } else { 0 }
+    });
+    0
+}
+
+fn copy_between(to: (c_int, usize), from: (c_int, usize), bytes: usize, stream: usize) -> c_int {
+    let gpu = gpu_of(stream);
+    let Some((target, source)) = on_gpu(to.0, to.1, bytes).zip(on_gpu(from.0, from.1, bytes)) else {
+        return INVALID_VALUE;
+    };
+    let is_narrow = to.0 != from.0 && to.0.min(from.0) == 0 && has_fault("narrow", to.0.max(from.0));
+    enqueue(gpu, move || {
+        at_speed(gpu, if is_narrow { SLOWDOWN as usize * bytes } else { bytes }, || {
+            store(to.0, target, source)
+        });
+        0
     });
     0
 }

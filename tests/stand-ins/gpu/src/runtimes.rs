@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint};
 use crate::*;
 
 const HOST_TO_DEVICE: c_uint = 1;
+const DEVICE_TO_DEVICE: c_uint = 3;
 
 fn error_text(status: c_int) -> &'static CStr {
     match status {
@@ -15,11 +16,11 @@ fn error_text(status: c_int) -> &'static CStr {
     }
 }
 
-unsafe fn give<T>(place: *mut T, value: Result<T, c_int>) -> c_int {
+pub unsafe fn give<T>(place: *mut T, value: Result<T, c_int>) -> c_int {
     value.map(|value| unsafe { place.write(value) }).err().unwrap_or(0)
 }
 
-unsafe fn give_text(place: *mut u8, length: c_int, text: &str) -> c_int {
+pub unsafe fn give_text(place: *mut u8, length: c_int, text: &str) -> c_int {
     let buffer = unsafe { std::slice::from_raw_parts_mut(place, length as usize) };
     buffer[..=text.len()].copy_from_slice(format!("{text}\0").as_bytes());
     0
@@ -62,8 +63,13 @@ export! {
     cuMemcpyDtoHAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) => copy(to, from, bytes, false, stream);
     hipMemcpyAsync(to: usize, from: usize, bytes: usize, kind: c_uint, stream: usize) => match kind {
         HOST_TO_DEVICE => copy(from, to, bytes, true, stream),
+        DEVICE_TO_DEVICE => copy_between((SELECTED.get(), to), (SELECTED.get(), from), bytes, stream),
         _ => copy(to, from, bytes, false, stream),
     };
+    cuMemcpyDtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) => copy_between((SELECTED.get(), to), (SELECTED.get(), from), bytes, stream);
+    hipMemcpyPeerAsync(to: usize, target: c_int, from: usize, source: c_int, bytes: usize, stream: usize) => copy_between((target, to), (source, from), bytes, stream);
+    cuMemcpyPeerAsync(to: usize, target: usize, from: usize, source: usize, bytes: usize, stream: usize) => copy_between((gpu_of(target), to), (gpu_of(source), from), bytes, stream);
+    hipDeviceEnablePeerAccess | cuCtxEnablePeerAccess () => 0;
     cuGetErrorString(status: c_int, place: *mut *const c_char) => give(place, Ok(error_text(status).as_ptr()));
 }
 

@@ -152,7 +152,9 @@ fn main() {
         _ if has("mismatch") || their_options != options => {
             fail(" Completion with error at client\n Failed status 10: wr_id 0")
         }
-        _ if has("retries") => fail(" Completion with error at client\n Failed status 12: wr_id 0"),
+        _ if has("retries") => fail(
+            " Completion with error at client\n Failed status-transport retry counter exceeded (12): wr_id 0",
+        ),
         _ if own == "killed" => std::process::abort(),
         _ if own == "cable" => {
             std::fs::write(format!("/sys/class/infiniband/{}/ports/1/state", flags.device), "1: DOWN\n")

@@ -14,7 +14,7 @@ use cvs_model::snapshot::{Changes, Counters, DeviceChanges, LogChanges, Owner, S
 
 pub use describe::{back_end_ports, collected, describe};
 pub use ecc_table::{ECC_BLOCKS, ecc_table};
-pub use judge::{Watch, Watched, assess, assess_steps, tells_of_trouble};
+pub use judge::{Watch, Watched, assess, assess_steps};
 
 use super::checks::{errors, kernel_log as log_check};
 use super::kernel_log;
@@ -111,6 +111,21 @@ impl Now<'_> {
             devices,
             kernel_log: position.and_then(|position| self.log_since(position)),
         }
+    }
+
+    /// The same, less the NICs' counters of plain traffic.
+    pub fn troubles_since(&self, before: &Snapshot) -> Changes {
+        let mut changes = self.changes_since(before, false);
+        changes.devices.retain_mut(|device| match (&mut device.counters, device.source) {
+            (Ok(counters), Source::Rdma | Source::Ethtool) => {
+                counters.retain(|counter, _| judge::tells_of_trouble(counter));
+                !counters.is_empty()
+            }
+            // A node need not have ethtool.
+            (Err(_), Source::Ethtool) => device.was_readable,
+            _ => true,
+        });
+        changes
     }
 
     /// The log's lines with their numbers: `/dev/kmsg`'s own, or in a saved `dmesg` their places.

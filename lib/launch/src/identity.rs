@@ -4,9 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use cvs_launch::task::{self, SrunTask};
 use cvs_model::rundir::StepDir;
 use cvs_node::survey;
+
+use crate::task::{self, SrunTask};
 
 /// What the command line says of it.
 pub struct Claim {

@@ -1,0 +1,152 @@
+//! The built-in check: a worker on every GPU at once, and then the copies between those that are left.
+
+use std::time::Duration;
+
+use cvs_launch::supervisor::INTERRUPTED;
+use cvs_model::health::ComplaintKind::{Error, Failed, Refused};
+use cvs_model::health::{Ending, Transcript};
+use cvs_node::child::CommandLine;
+use cvs_suites::health::log::Draft;
+
+use crate::flags::Flags;
+use crate::watch::{Deadlines, Watcher};
+use crate::worker::{MARK, Seen, Word};
+
+/// About what a round of copies takes, mostly to start its workers.
+const A_ROUND_OF_COPIES: Duration = Duration::from_secs(3);
+const MOST_ROUNDS: usize = 15;
+
+pub struct BuiltIn<'a> {
+    pub flags: &'a Flags,
+    pub watcher: &'a Watcher,
+}
+
+fn worker(words: impl IntoIterator<Item = String>) -> CommandLine {
+    let program = std::env::current_exe().unwrap_or_default();
+    CommandLine::new([program.display().to_string(), "worker".into()]).with(words)
+}
+
+fn word(line: &str) -> Option<Word> {
+    serde_json::from_str(line.strip_prefix(MARK)?).ok()
+}
+
+impl BuiltIn<'_> {
+    /// The GPUs that HIP or CUDA shows, in its order; or why it shows none.
+    pub fn look(&self) -> Result<Vec<Seen>, Ending> {
+        let (patience, mut seen) = (self.flags.patience(), None);
+        let ending =
+            self.watcher.run(&[worker([])], Deadlines { silence: None, total: patience }, |_, line| {
+                seen = word(line).or(seen.take());
+            });
+        match (seen, ending.into_iter().next()) {
+            (Some(Word::Gpus(gpus)), _) => Ok(gpus),
+            (Some(Word::Complaint(_, reason)), _) => Err(Ending::NotStarted(reason)),
+            (_, Some(ending @ Ending::Unkillable { .. })) => Err(ending),
+            (_, Some(Ending::Stopped(reason))) => {
+                Err(Ending::NotStarted(format!("the GPU driver gave no answer: {reason}")))
+            }
+            (_, ending) => {
+                Err(Ending::NotStarted(format!("the GPU library did not list the GPUs: {ending:?}")))
+            }
+        }
+    }
+
+    pub fn run(&self, gpus: &[Seen]) -> (Ending, Transcript) {
+        let (mut draft, mut ending, duration) = (Draft::default(), Ending::Exited(0), self.flags.duration());
+        let for_copies = A_ROUND_OF_COPIES * (gpus.len() - 1).min(MOST_ROUNDS) as u32;
+        let alone = duration.saturating_sub(for_copies).max(duration / 2);
+        let able =
+            self.round(&Vec::from_iter(gpus.iter().map(|gpu| (gpu, None))), alone, &mut draft, &mut ending);
+        // The partitions of one GPU share its links.
+        let mut able =
+            Vec::from_iter(gpus.iter().zip(able).filter_map(|(gpu, is_able)| is_able.then_some(gpu)));
+        able.dedup_by_key(|gpu| &gpu.address);
+        for shift in 1..able.len() {
+            if ending == Ending::Exited(0) {
+                let pairs =
+                    (0..able.len()).map(|index| (able[index], Some(able[(index + shift) % able.len()])));
+                self.round(
+                    &Vec::from_iter(pairs),
+                    (duration / 100).min(Duration::from_millis(500)),
+                    &mut draft,
+                    &mut ending,
+                );
+            }
+        }
+        (ending, draft.finish())
+    }
+
+    /// Gives whether each GPU came through with no complaint against it.
+    fn round(
+        &self,
+        work: &[(&Seen, Option<&Seen>)],
+        time: Duration,
+        draft: &mut Draft,
+        ending: &mut Ending,
+    ) -> Vec<bool> {
+        let command = |(gpu, peer): &(&Seen, Option<&Seen>)| {
+            let own = [
+                format!("--gpu={}", gpu.index),
+                format!("--matrix={}", self.flags.matrix),
+                format!("--milliseconds={}", time.as_millis()),
+            ];
+            worker(own.into_iter().chain(peer.map(|peer| format!("--peer={}", peer.index))))
+        };
+        let ends = |index: usize| {
+            (Some(work[index].0.address.as_str()), work[index].1.map(|peer| peer.address.as_str()))
+        };
+        let (patience, mut is_able, mut is_done) =
+            (self.flags.patience(), vec![true; work.len()], vec![false; work.len()]);
+        let mut last_words = vec![String::new(); work.len()];
+        let deadlines = Deadlines { silence: Some(patience), total: 2 * time + 10 * patience };
+        let endings =
+            self.watcher.run(&Vec::from_iter(work.iter().map(command)), deadlines, |index, line| {
+                let (gpu, peer) = ends(index);
+                match word(line) {
+                    Some(Word::Reading(reading)) => draft.add(cvs_model::health::Reading {
+                        device: gpu.map(String::from),
+                        peer: peer.map(String::from),
+                        ..reading
+                    }),
+                    Some(Word::Complaint(kind, text)) => {
+                        draft.complain(kind, gpu, peer, &text);
+                        is_able[index] &= kind == Refused;
+                    }
+                    Some(Word::Answer(what, checksum)) => {
+                        draft.answer(gpu.unwrap_or_default(), what, checksum)
+                    }
+                    Some(Word::Done) => is_done[index] = true,
+                    Some(Word::Gpus(_) | Word::Alive) => {}
+                    None => last_words[index] = line.into(),
+                }
+            });
+        let is_hung = |ending: &Ending| matches!(ending, Ending::Stopped(_) | Ending::Unkillable { .. });
+        // Where every one of them stops, it is the library or the driver, and no one GPU.
+        let is_general = work.len() > 1 && !is_done.contains(&true);
+        for (index, own) in endings.into_iter().enumerate() {
+            let (gpu, peer) = ends(index);
+            draft.cover("the built-in check", gpu);
+            let text = match &own {
+                Ending::Stopped(reason) if reason == INTERRUPTED => None,
+                Ending::Exited(_) if is_done[index] || !is_able[index] => continue,
+                Ending::Stopped(reason) | Ending::NotStarted(reason) => Some(reason.clone()),
+                Ending::Exited(status) => {
+                    Some(format!("its worker ended with status {status}. {}", last_words[index]))
+                }
+                _ => Some("its worker hung".into()),
+            };
+            is_able[index] = false;
+            match text {
+                Some(text) if is_general || !(is_hung(&own) || work.len() > 1) => {
+                    draft.complain(Error, None, None, &text)
+                }
+                Some(text) => draft.complain(Failed, gpu, peer, &text),
+                None => *ending = own.clone(),
+            }
+            if matches!(own, Ending::Unkillable { .. }) {
+                *ending = own;
+            }
+        }
+        is_able
+    }
+}

@@ -1,0 +1,195 @@
+//! `cvs-health install`: in the user's own space where the tool allows it, and as root only with `--sudo`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use cvs_launch::build;
+use cvs_launch::flags::RunFlags;
+use cvs_launch::paths::resolved;
+use cvs_launch::supervisor::shell_line;
+use cvs_model::config::value;
+use cvs_model::terminal::{self, INCOMPLETE, say};
+use cvs_node::child::CommandLine;
+use cvs_suites::health::Config;
+use cvs_suites::health::cases::Tool;
+
+use crate::tools;
+
+const FAILED: u8 = 1;
+
+const EXAMPLES: &str = "\
+Examples:
+  cvs-health install transferbench                  builds ~/TransferBench
+  cvs-health install rvs                            builds ~/rvs; with --sudo, installs the package
+  srun cvs-health install agfhc agfhc-mi300x.tar.bz2 --sudo
+
+Exit code 3 means that the rest needs root, and its commands were printed.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Flags {
+    #[arg(value_name = "agfhc|transferbench|rvs", value_parser = value::one_of(&["agfhc", "transferbench", "rvs"]))]
+    tool: String,
+
+    /// A git URL, a checkout or a tar archive; for AGFHC, AMD's archive [default: the config's, else the repository]
+    source: Option<String>,
+
+    /// Where to build or unpack [default: the config's, else in your home]
+    #[arg(long, value_name = "DIR")]
+    prefix: Option<PathBuf>,
+
+    #[arg(long, visible_alias = "config_file", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Run what needs root through sudo -n
+    #[arg(long)]
+    sudo: bool,
+
+    /// Print the commands and run nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// The commands for the user, those for root, and the program that they leave in the prefix.
+type Steps = (Vec<CommandLine>, Vec<CommandLine>, Option<PathBuf>);
+
+/// CVS's `git_url` may end with `-b BRANCH`.
+fn fetch(
+    flags: &Flags,
+    config: &Config,
+    tool: Tool,
+    repository: &str,
+    mark: &str,
+    directory: &Path,
+) -> Result<Option<CommandLine>> {
+    let url = config.text(tool, "git_url").map_or(repository, String::as_str);
+    let (url, branch) =
+        url.split_once(" -b ").map_or((url, None), |(url, branch)| (url.trim(), Some(branch.trim())));
+    let branch = config.text(tool, "git_tag").map(String::as_str).or(branch);
+    let mut command = build::fetch(flags.source.as_deref(), url, mark, directory)?;
+    if let Some((git, branch)) = command.as_mut().filter(|command| command.arguments[0] == "git").zip(branch)
+    {
+        git.arguments.insert(2, format!("--branch={branch}"));
+    }
+    Ok(command)
+}
+
+fn steps(flags: &Flags, config: &Config, tool: Tool, prefix: &Path) -> Result<Steps> {
+    let (directory, rocm) = (prefix.display().to_string(), tools::rocm(config, tool).display().to_string());
+    let jobs = std::thread::available_parallelism().map_or(1, usize::from).to_string();
+    Ok(match tool {
+        Tool::TransferBench => {
+            let compiler = ["hipcc", "amdclang++"]
+                .map(|name| format!("{rocm}/bin/{name}"))
+                .into_iter()
+                .find(|path| Path::new(path).exists());
+            let make = CommandLine::new(["make", "-C", &directory, &format!("ROCM_PATH={rocm}")])
+                .with(compiler.map(|path| format!("HIPCC={path}")));
+            let fetch =
+                fetch(flags, config, tool, "https://github.com/ROCm/TransferBench.git", "Makefile", prefix)?;
+            (fetch.into_iter().chain([make]).collect(), Vec::new(), Some(prefix.join(tool.program())))
+        }
+        Tool::Rvs if flags.sudo && flags.source.is_none() => {
+            let manager = if Path::new("/etc/debian_version").exists() { "apt-get" } else { "dnf" };
+            (Vec::new(), vec![CommandLine::new([manager, "install", "-y", "rocm-validation-suite"])], None)
+        }
+        Tool::Rvs => {
+            let (source, built) = (format!("{directory}/source"), format!("{directory}/build"));
+            let places = ["CMAKE_INSTALL_PREFIX", "CPACK_PACKAGING_INSTALL_PREFIX"]
+                .map(|name| format!("-D{name}={directory}"));
+            let commands = [
+                Some(CommandLine::new(["mkdir", "-p", &source])),
+                fetch(
+                    flags,
+                    config,
+                    tool,
+                    "https://github.com/ROCm/ROCmValidationSuite.git",
+                    "CMakeLists.txt",
+                    Path::new(&source),
+                )?,
+                Some(
+                    CommandLine::new(["cmake", "-S", &source, "-B", &built, &format!("-DROCM_PATH={rocm}")])
+                        .with(places),
+                ),
+                Some(CommandLine::new([
+                    "cmake",
+                    "--build",
+                    &built,
+                    "--parallel",
+                    &jobs,
+                    "--target",
+                    "install",
+                ])),
+            ];
+            (commands.into_iter().flatten().collect(), Vec::new(), Some(prefix.join("bin/rvs")))
+        }
+        _ => {
+            let archive = flags.source.as_ref().or(config.text(tool, "package_tar_ball")).map(resolved);
+            let archive = archive.context(
+                "AGFHC comes from AMD as an archive; give its path, or package_tar_ball in a config",
+            )?;
+            ensure!(
+                archive.is_file() || flags.dry_run,
+                "there is no {}; give the path of AMD's archive",
+                archive.display()
+            );
+            let unpack = CommandLine::new([
+                "tar",
+                "--extract",
+                "--skip-old-files",
+                "--file",
+                &archive.display().to_string(),
+                "--directory",
+                &directory,
+            ]);
+            (
+                vec![unpack],
+                vec![CommandLine::new(["env", "-C", &directory, "./install"])],
+                Some(prefix.join("install")),
+            )
+        }
+    })
+}
+
+pub fn run(flags: &Flags) -> Result<u8> {
+    let run = RunFlags { out: None, config: flags.config.clone(), dry_run: flags.dry_run };
+    let (config, notes) = crate::load_config(run.config_file(&run.run_dir())?)?;
+    crate::warn_of(&notes);
+    let tool = [Tool::TransferBench, Tool::Rvs]
+        .into_iter()
+        .find(|tool| tool.name() == flags.tool)
+        .unwrap_or(Tool::Agfhc);
+    config.check_filled(&[tool], true)?;
+    let prefix = flags.prefix.as_ref().map_or_else(|| tools::prefix(&config, tool), resolved);
+    let (own, as_root, product) = steps(flags, &config, tool, &prefix)?;
+    let as_root =
+        Vec::from_iter(as_root.into_iter().map(|command| {
+            CommandLine::new(["sudo"]).with(flags.sudo.then_some("-n")).with(command.arguments)
+        }));
+    if flags.dry_run {
+        own.iter().chain(&as_root).for_each(|command| say(&shell_line(command)));
+        return Ok(0);
+    }
+    if product.is_some() {
+        fs::create_dir_all(&prefix)
+            .with_context(|| format!("cannot create {}; give another --prefix", prefix.display()))?;
+    }
+    let installed = build::run(&own).and_then(|()| {
+        if let Some(product) = &product {
+            ensure!(product.is_file(), "that left no {}; check the source", product.display());
+        }
+        if !as_root.is_empty() && !flags.sudo {
+            say("The rest needs root, on each node. Add --sudo, or have this run:");
+            as_root.iter().for_each(|command| say(&format!("  {}", shell_line(command))));
+            return Ok(INCOMPLETE);
+        }
+        build::run(&as_root)?;
+        let hint = product
+            .filter(|_| as_root.is_empty() && prefix != tools::prefix(&config, tool))
+            .map(|product| format!(" Put {} on PATH.", product.with_file_name("").display()));
+        say(&format!("{} is installed.{}", tool.program(), hint.unwrap_or_default()));
+        Ok(0)
+    });
+    Ok(installed.unwrap_or_else(|error| terminal::complain(crate::PROGRAM, &error, FAILED)))
+}

@@ -1,0 +1,71 @@
+//! `cvs-health`: burns in this node's GPUs, saves each case as it ends, and gives the node's own verdict.
+
+mod built_in;
+mod flags;
+mod import;
+mod install;
+mod session;
+mod telemetry;
+mod tools;
+mod vendor;
+mod watch;
+mod worker;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use cvs_model::config::ConfigFile;
+use cvs_model::terminal::{self, BAD_USAGE, INCOMPLETE, remark, say};
+use cvs_node::detach::{self, Finished};
+use cvs_suites::health::Config;
+use cvs_suites::health::cases::{CASES, GROUPS, Tool};
+
+use flags::{Command, Flags};
+
+const PROGRAM: &str = "cvs-health";
+
+fn main() -> ExitCode {
+    let flags = Flags::parse();
+    let outcome = match &flags.command {
+        Some(Command::Import(flags)) => import::run(flags),
+        Some(Command::Install(flags)) => install::run(flags),
+        Some(Command::Worker(flags)) => Ok(worker::run(flags)),
+        None if flags.common.list => Ok(list()),
+        // A sensor's read may never return.
+        None => detach::run(|| {
+            let exit_code =
+                session::run(&flags).unwrap_or_else(|error| terminal::complain(PROGRAM, &error, BAD_USAGE));
+            Finished { exit_code, may_never_end: true }
+        })
+        .or_else(|error| Ok(terminal::complain(PROGRAM, &error, INCOMPLETE))),
+    };
+    terminal::exit_code(PROGRAM, outcome)
+}
+
+fn list() -> u8 {
+    let groups = GROUPS.iter().map(|group| (group.names[0], group.about.to_owned()));
+    let cases = CASES.iter().map(|case| match case.tool {
+        Tool::BuiltIn => (
+            case.name,
+            "Matrix products, memory, copies between GPUs and wrong answers, with no vendor's suite".into(),
+        ),
+        tool => (case.name, format!("{}: {}", tool.program(), case.words)),
+    });
+    say(&String::from_iter(groups.chain(cases).map(|(name, about)| format!("{name:<41}{about}\n"))));
+    0
+}
+
+/// The file's choices, and the warnings that it gave.
+fn load_config(file: Option<ConfigFile>) -> Result<(Config, Vec<String>)> {
+    let Some(file) = file else { return Ok(Default::default()) };
+    let config = Config::load(&file)?;
+    if config.is_none() {
+        file.warn("there is no section health, agfhc, transferbench or rvs, so the burn-in has no limits");
+    }
+    Ok((config.unwrap_or_default(), file.warnings()))
+}
+
+fn warn_of(notes: &[String]) {
+    notes.iter().for_each(|note| remark(&format!("{PROGRAM}: warning: {note}")));
+}

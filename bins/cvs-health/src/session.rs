@@ -1,0 +1,394 @@
+//! This node's cases in turn, each framed by snapshots and saved as it ends.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use cvs_judge::summary;
+use cvs_launch::identity::{Claim, Identity};
+use cvs_launch::progress::Signal;
+use cvs_launch::supervisor::{INTERRUPTED, Supervisor, shell_line};
+use cvs_launch::{slurm, task};
+use cvs_model::health::{Ending, Exam, Patient, Transcript};
+use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
+use cvs_model::record::Record;
+use cvs_model::rundir::{RankFile, RankWriter, Run, Step, StepDir};
+use cvs_model::snapshot::{Observation, Seen, Snapshot};
+use cvs_model::terminal::{self, INCOMPLETE, remark, say};
+use cvs_model::text::{printable, shortened};
+use cvs_node::snapshot::{self, Sample};
+use cvs_node::survey;
+use cvs_suites::Overrides;
+use cvs_suites::health::cases::{self, Case, Tool, Wish};
+use cvs_suites::health::{self, Config, SUITE, Settings};
+use cvs_suites::hostcheck::snapshot::Now;
+
+use crate::built_in::BuiltIn;
+use crate::flags::Flags;
+use crate::telemetry::Sampler;
+use crate::tools::Tools;
+use crate::vendor::Vendor;
+use crate::watch::Watcher;
+use crate::{PROGRAM, worker};
+
+/// A case that is slow somewhere is run again if it takes no longer.
+const LONGEST_RETEST: Duration = Duration::from_mins(5);
+/// For the last snapshot and the report.
+const RESERVE: Duration = Duration::from_secs(45);
+const READS: Duration = Duration::from_secs(30);
+
+struct Session<'a> {
+    tools: &'a Tools<'a>,
+    watcher: Watcher,
+    identity: &'a Identity,
+    settings: &'a Settings,
+    step: StepDir,
+    writer: RankWriter,
+    /// What was saved, for the verdict.
+    records: Vec<Record>,
+    gpus: Vec<Patient>,
+    visible: Result<Vec<worker::Seen>, Ending>,
+    snapshot: Snapshot,
+    /// The job's time limit.
+    deadline: Option<Instant>,
+    is_wedged: bool,
+}
+
+fn sample(flags: &Flags) -> Sample {
+    let deadline = flags.patience().min(READS);
+    snapshot::take(snapshot::Request {
+        root: "/".into(),
+        rocm_path: None,
+        ethtool: false,
+        firewall: false,
+        sudo: flags.sudo,
+        deadline,
+    })
+}
+
+fn now(sample: &Sample) -> Now<'_> {
+    Now { host: &sample.host, nic_counters: &[], log: &sample.log, ignored: &[] }
+}
+
+pub fn run(flags: &Flags) -> Result<u8> {
+    let run_dir = flags.common.run.run_dir();
+    let (mut config, notes) = crate::load_config(flags.common.run.config_file(&run_dir)?)?;
+    config.limits.btol = flags.btol.or(config.limits.btol);
+    let selected = cases::select(&flags.names());
+    config.check_filled(&Vec::from_iter(selected.iter().map(|(case, _)| case.tool)), false)?;
+    let claim = Claim { suite: SUITE, node: None, step: flags.common.step.clone(), timeout: READS };
+    let identity = Identity::find(claim, None, &run_dir)?;
+    if identity.rank == 0 {
+        crate::warn_of(&notes);
+    }
+    let scratch = tempfile::Builder::new()
+        .prefix("cvs-health-")
+        .tempdir()
+        .context("cannot make a temporary directory; see $TMPDIR")?;
+    if flags.common.run.dry_run {
+        let gpus = health::patients(&sample(flags).host);
+        say(&describe(
+            &Tools {
+                flags,
+                config: &config,
+                model: gpus.first().map_or("this GPU", |gpu| &gpu.model),
+                scratch: scratch.path(),
+            },
+            &selected,
+        ));
+        return Ok(0);
+    }
+    let earlier = earlier_steps(flags, &run_dir, &identity.node)?;
+    let settings = Settings {
+        cases: selected.iter().map(|(case, _)| case.name.into()).collect(),
+        limits: config.limits.clone(),
+        is_import: false,
+    };
+    // The step is joined before the node is touched, so that a node that then hangs shows as unfinished.
+    let launch = Launch::now(SUITE, identity.nodes.clone(), task::arguments());
+    let step = task::join_step(&run_dir, &identity.step, &launch)?;
+    let endpoints = identity.nodes.iter().map(|node| Endpoint::of_node(node)).collect();
+    let plan = Plan {
+        endpoints,
+        config: serde_json::to_value(&settings)?,
+        seed: 0,
+        purpose: Purpose::Sweep,
+        notes,
+        mpi_library: None,
+    };
+    if !step.is_relayed() || identity.rank < 4 {
+        step.agree_on(&plan)?;
+    }
+    let writer = step.rank_writer(&identity.node, identity.rank)?;
+
+    let scratch = scratch.keep();
+    let records = examine(
+        flags,
+        &config,
+        &scratch,
+        (&identity, &settings, step, writer),
+        &pending(&selected, &earlier),
+    );
+    // It is left only where it holds a failed test's files.
+    selected
+        .iter()
+        .filter(|(case, _)| case.is_rvs_module())
+        .for_each(|(case, _)| drop(fs::remove_file(scratch.join(case.words))));
+    let _ = fs::remove_dir(&scratch);
+    let records = match records {
+        Ok(records) => records,
+        Err(error) => return Ok(terminal::complain(PROGRAM, &error, INCOMPLETE)),
+    };
+    if flags.common.step.is_some() {
+        Signal::NodeDone.send();
+        return Ok(0);
+    }
+    let file = RankFile { node: identity.node.clone(), rank: identity.rank, records, damage: None };
+    let own = Step { id: identity.step.clone(), launch, plan: Some(plan), files: vec![file] };
+    Ok(verdict(earlier.into_iter().chain([own]).collect(), &identity, &run_dir))
+}
+
+/// This node's part in those that a resumed run goes on from.
+fn earlier_steps(flags: &Flags, run_dir: &Path, node: &str) -> Result<Vec<Step>> {
+    let mut steps = match &flags.resume_since {
+        // A node that cannot see the run directory starts again.
+        Some(_) => Run::read_of(run_dir, Some(node)).map_or(Vec::new(), |run| run.steps),
+        None if flags.resume => {
+            Run::read_of(run_dir, Some(node)).context("--resume needs the earlier run's --out")?.steps
+        }
+        None => Vec::new(),
+    };
+    steps.retain(|step| {
+        step.launch.suite == SUITE
+            && !step.files.is_empty()
+            && Some(&step.launch.started) >= flags.resume_since.as_ref()
+    });
+    steps.sort_by(|a, b| a.launch.started.cmp(&b.launch.started));
+    Ok(steps)
+}
+
+fn pending(selected: &[(&'static Case, Wish)], earlier: &[Step]) -> Vec<(&'static Case, Wish)> {
+    let mut settled = BTreeSet::new();
+    for record in earlier.iter().flat_map(|step| &step.files).flat_map(|file| &file.records) {
+        match record {
+            Record::Exam(exam) if health::is_settled(exam) => drop(settled.insert(exam.case.as_str())),
+            Record::Exam(exam) => drop(settled.remove(exam.case.as_str())),
+            _ => {}
+        }
+    }
+    selected.iter().copied().filter(|(case, _)| !settled.contains(case.name)).collect()
+}
+
+fn examine(
+    flags: &Flags,
+    config: &Config,
+    scratch: &Path,
+    (identity, settings, step, writer): (&Identity, &Settings, StepDir, RankWriter),
+    cases: &[(&'static Case, Wish)],
+) -> Result<Vec<Record>> {
+    let watcher = Watcher {
+        supervisor: Supervisor::new(flags.patience())?,
+        is_supervised: flags.common.step.is_some(),
+    };
+    let (first, deadline) = (sample(flags), slurm::time_left().map(|left| Instant::now() + left));
+    let (mut gpus, visible) = (health::patients(&first.host), BuiltIn { flags, watcher: &watcher }.look());
+    // A container may hide the bus.
+    for seen in visible.iter().flatten() {
+        if gpus.iter().all(|gpu| gpu.address != seen.address) {
+            gpus.push(Patient {
+                address: seen.address.clone(),
+                model: seen.model.clone(),
+                serial_number: None,
+                is_in_a_full_mesh: false,
+            });
+        }
+    }
+    let model = gpus.first().map(|gpu| gpu.model.clone()).unwrap_or_default();
+    let tools = Tools { flags, config, model: &model, scratch };
+    let is_wedged = matches!(visible, Err(Ending::Unkillable { .. }));
+    let mut session = Session {
+        tools: &tools,
+        watcher,
+        identity,
+        settings,
+        step,
+        writer,
+        records: Vec::new(),
+        gpus,
+        visible,
+        snapshot: now(&first).snapshot(),
+        deadline,
+        is_wedged,
+    };
+    cases.iter().try_for_each(|&(case, wish)| session.run_case(case, wish))?;
+    session.writer.finish()?;
+    Ok(session.records)
+}
+
+impl Session<'_> {
+    fn save(&mut self, record: Record) -> Result<()> {
+        self.writer.append(&record)?;
+        self.records.push(record);
+        self.watcher.show_life();
+        Ok(())
+    }
+
+    fn why_not_now(&self, case: &Case) -> Option<String> {
+        let (needed, left) = (
+            self.tools.usual_time(case).mul_f32(1.1) + RESERVE,
+            self.deadline.map(|deadline| deadline - Instant::now().min(deadline)),
+        );
+        if self.watcher.supervisor.is_interrupted() {
+            Some(INTERRUPTED.into())
+        } else if self.is_wedged {
+            Some("it was not started, since an earlier process could not be killed".into())
+        } else {
+            let minutes = needed.as_secs().div_ceil(60);
+            left.filter(|&left| left < needed).map(|_| format!("it was not started: it needs {minutes} min, and the job has less left. Go on with --resume"))
+        }
+    }
+
+    fn run_case(&mut self, case: &Case, wish: Wish) -> Result<()> {
+        let mut exam = self.attempt(case, wish)?;
+        let may_retest = self.tools.usual_time(case) <= LONGEST_RETEST
+            && case.tool != Tool::Agfhc
+            && self.why_not_now(case).is_none();
+        if may_retest && health::has_slow_values(&exam, &self.settings.limits) {
+            let mut second = self.attempt(case, wish)?;
+            health::keep_the_best(&exam.transcript, &mut second.transcript);
+            // A retest that was cut short clears nothing.
+            exam = if health::is_settled(&second) { second } else { exam };
+        }
+        self.is_wedged |= matches!(exam.ending, Ending::Unkillable { .. });
+        // First, so that a case which is on record as done has its errors on record too.
+        if !matches!(exam.ending, Ending::NotStarted(_) | Ending::Skipped(_)) {
+            let after = sample(self.tools.flags);
+            let changes =
+                now(&after).troubles_since(&std::mem::replace(&mut self.snapshot, now(&after).snapshot()));
+            let observation = Observation {
+                node: self.identity.node.clone(),
+                during: case.name.into(),
+                seen: Seen::Changes(changes),
+            };
+            self.save(Record::Snapshot(Box::new(observation)))?;
+        }
+        self.save(Record::Exam(Box::new(exam)))
+    }
+
+    fn attempt(&mut self, case: &Case, wish: Wish) -> Result<Exam> {
+        let (tools, identity) = (self.tools, self.identity);
+        let recipe = (case.tool != Tool::BuiltIn).then(|| tools.recipe(case, wish)).transpose();
+        let is_owed = wish > Wish::ByProfile || tools.config.tools.contains(&case.tool);
+        let obstacle = match (&recipe, &self.visible) {
+            (Err(ending), _) => Some(ending.clone()),
+            _ if self.gpus.is_empty() && !is_owed => Some(Ending::Skipped("this node has no GPU".into())),
+            (Ok(None), Err(ending)) => Some(ending.clone()),
+            _ => self.why_not_now(case).map(Ending::NotStarted),
+        };
+        let mut exam = Exam {
+            case: case.name.into(),
+            origin: None,
+            gpus: self.gpus.clone(),
+            command: String::new(),
+            ending: Ending::Exited(0),
+            transcript: Transcript::default(),
+            traces: Vec::new(),
+        };
+        if let Some(ending) = obstacle {
+            return Ok(Exam { ending, ..exam });
+        }
+        if identity.rank == 0 {
+            remark(&format!(
+                "{PROGRAM}: {}: {}, about {} min",
+                identity.node,
+                case.name,
+                tools.usual_time(case).as_secs().div_ceil(60).max(1)
+            ));
+        }
+        let (sampler, visible) = (Sampler::start(&self.gpus), self.visible.as_deref().unwrap_or_default());
+        (exam.ending, exam.transcript) = match recipe.ok().flatten() {
+            None => BuiltIn { flags: tools.flags, watcher: &self.watcher }.run(visible),
+            Some(recipe) => {
+                let of_hip = if visible.is_empty() {
+                    survey::compute_order(READS)
+                } else {
+                    visible.iter().map(|seen| seen.address.clone()).collect()
+                };
+                let of_bus = Vec::from_iter(self.gpus.iter().map(|gpu| gpu.address.clone()));
+                let raw = (!self.step.is_relayed()).then(|| {
+                    self.step.raw_file_of_rank(&identity.node, identity.rank, &format!("{}.log", case.name))
+                });
+                exam.command = shell_line(&recipe.command);
+                Vendor { tools, watcher: &self.watcher, orders: [&of_hip, &of_bus] }.run(
+                    case,
+                    &recipe,
+                    raw.transpose()?.as_ref(),
+                )
+            }
+        };
+        let (traces, complaints) = sampler.finish(&mut self.gpus);
+        exam.transcript.complaints.extend(complaints);
+        Ok(Exam { gpus: self.gpus.clone(), traces, ..exam })
+    }
+}
+
+fn verdict(mut steps: Vec<Step>, identity: &Identity, run_dir: &Path) -> u8 {
+    steps.iter_mut().for_each(|step| step.launch.nodes = vec![identity.node.clone()]);
+    let assessment = health::assess(&Vec::from_iter(&steps), &Overrides::default());
+    if identity.is_srun_task {
+        let first = [&assessment.findings, &assessment.unknowns(), &assessment.warnings]
+            .into_iter()
+            .flatten()
+            .next()
+            .cloned();
+        let first = first.map(|trouble| {
+            format!(
+                "; {} {}: {}",
+                trouble.place(),
+                summary::check_names(&trouble),
+                shortened(&trouble.summary, 160)
+            )
+        });
+        say(&printable(&format!(
+            "{}: {} in {}{}",
+            identity.node,
+            assessment.verdict().word(),
+            run_dir.display(),
+            first.unwrap_or_default()
+        )));
+    } else {
+        say(&format!(
+            "{}\nSaved in {1}; `cvs-report {1}` writes the page.",
+            summary::render(&assessment),
+            run_dir.display()
+        ));
+    }
+    assessment.verdict().code()
+}
+
+/// The plan of a dry run, as it would be on this machine.
+fn describe(tools: &Tools, selected: &[(&'static Case, Wish)]) -> String {
+    let (mut lines, mut time) = (Vec::new(), Duration::ZERO);
+    for &(case, wish) in selected {
+        let how = match (case.tool != Tool::BuiltIn).then(|| tools.recipe(case, wish)) {
+            Some(Err(Ending::Skipped(reason))) => {
+                lines.push(printable(&format!("{}: skipped, since {reason}", case.name)));
+                continue;
+            }
+            Some(Ok(recipe)) => shell_line(&recipe.command),
+            Some(Err(Ending::NotStarted(reason))) => {
+                format!("{} {} ({reason})", case.tool.program(), case.words)
+            }
+            _ => "built in".into(),
+        };
+        time += tools.usual_time(case);
+        lines.push(printable(&format!(
+            "{}, about {} min: {how}",
+            case.name,
+            tools.usual_time(case).as_secs().div_ceil(60)
+        )));
+    }
+    format!("{}\nEstimated time: {} min", lines.join("\n"), time.as_secs().div_ceil(60))
+}

@@ -1,0 +1,304 @@
+//! Where the vendors' tools are on this node, and the command for each case.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use cvs_launch::paths::{home, resolved, search_path};
+use cvs_launch::task::variable;
+use cvs_model::health::Ending;
+use cvs_node::child::{self, CommandLine};
+use cvs_suites::health::Config;
+use cvs_suites::health::cases::{self, Case, Tool, Wish};
+use cvs_suites::health::log::{Expected, actions_of};
+
+use crate::flags::Flags;
+
+const USUAL_LEVEL: u32 = 4;
+const FIRST_WITH_LEVELS: [u32; 2] = [1, 3];
+const HBM_TIME: Duration = Duration::from_secs(90);
+/// RVS tells of memory errors only at this verbosity, and may print PASS all the same.
+const WITH_MEMORY_ERRORS: [&str; 2] = ["-d", "3"];
+const EXAMPLE_TESTS: u32 = 6;
+const QUERY: Duration = Duration::from_secs(30);
+
+pub struct Tools<'a> {
+    pub flags: &'a Flags,
+    pub config: &'a Config,
+    /// Such as `MI300X`.
+    pub model: &'a str,
+    /// For the files that a case needs, and by default for AGFHC's results.
+    pub scratch: &'a Path,
+}
+
+pub struct Recipe {
+    pub command: CommandLine,
+    pub expected: Expected,
+    pub limit: Duration,
+    /// Where AGFHC is told to write.
+    pub results: Option<PathBuf>,
+}
+
+pub fn rocm(config: &Config, tool: Tool) -> PathBuf {
+    config.text(tool, "rocm_path").cloned().or(variable("ROCM_PATH")).map_or("/opt/rocm".into(), resolved)
+}
+
+/// Where `cvs-health install` builds it, as CVS does.
+pub fn prefix(config: &Config, tool: Tool) -> PathBuf {
+    let of_config = |key| config.text(tool, key).map(resolved);
+    match tool {
+        Tool::TransferBench => of_config("git_install_path").unwrap_or_else(home).join("TransferBench"),
+        _ => of_config("git_install_path")
+            .or(of_config("install_dir"))
+            .unwrap_or_else(|| home().join(tool.name())),
+    }
+}
+
+/// Some releases leave it out of the two double-precision actions of the MI350 series, which then fail.
+fn with_fp64_compute_type(text: &str) -> String {
+    let mended = |action: &str| {
+        let needs_it = action.starts_with("gst-Tflops-8K-")
+            && action.contains("data_type: fp64_r")
+            && !action.contains("compute_type");
+        if needs_it {
+            action.replace("data_type: fp64_r", "data_type: fp64_r\n  compute_type: fp64_r")
+        } else {
+            action.into()
+        }
+    };
+    Vec::from_iter(text.split("- name: ").map(mended)).join("- name: ")
+}
+
+impl Tools<'_> {
+    pub fn find(&self, tool: Tool) -> Option<PathBuf> {
+        let (rocm, prefixes) =
+            (rocm(self.config, tool), [self.config, &Config::default()].map(|config| prefix(config, tool)));
+        let of_system = [rocm.join("bin"), rocm.join("extras-7/bin"), "/opt/amd/agfhc".into()];
+        let usual = prefixes.into_iter().flat_map(|prefix| [prefix.join("bin"), prefix]).chain(of_system);
+        let places =
+            self.config.text(tool, "path").map(resolved).into_iter().chain(search_path()).chain(usual);
+        places.map(|place| place.join(tool.program())).find(|path| path.is_file())
+    }
+
+    fn level(&self) -> u32 {
+        self.flags.level.or(self.config.level).unwrap_or(USUAL_LEVEL)
+    }
+
+    fn hbm_time(&self) -> Duration {
+        self.config.hbm_duration.unwrap_or(HBM_TIME)
+    }
+
+    pub fn usual_time(&self, case: &Case) -> Duration {
+        match case.name {
+            cases::GPU => self.flags.duration(),
+            cases::HBM => self.hbm_time(),
+            cases::LEVEL => Duration::from_mins([0, 1, 1, 10, 45, 180][self.level() as usize]),
+            _ => Duration::from_mins(case.usual_minutes.into()),
+        }
+    }
+
+    /// `sudo` drops the environment, so the variables are set after it.
+    pub fn start(&self, tool: Tool, program: &Path, needs_root: bool, variables: &[&str]) -> CommandLine {
+        let libraries = match tool {
+            Tool::TransferBench => Some(rocm(self.config, tool).join("lib").display().to_string()),
+            _ => self.config.text(tool, "rocm_runtime_lib_path").cloned(),
+        };
+        let libraries = libraries
+            .map(|first| Vec::from_iter([first].into_iter().chain(variable("LD_LIBRARY_PATH"))).join(":"));
+        CommandLine::new(
+            if needs_root && self.flags.sudo { &["sudo", "-n"][..] } else { &[] }.iter().copied(),
+        )
+        .with(["env"])
+        .with(libraries.map(|path| format!("LD_LIBRARY_PATH={path}")))
+        .with(variables.iter().copied())
+        .with(["stdbuf", "-oL", &program.display().to_string()])
+    }
+
+    /// The error is how the case ends in its place.
+    pub fn recipe(&self, case: &Case, wish: Wish) -> Result<Recipe, Ending> {
+        let (tool, is_owed) = (case.tool, wish > Wish::ByProfile || self.config.tools.contains(&case.tool));
+        let program = self.find(tool).ok_or_else(|| {
+            let reason = format!(
+                "{} is not installed; see cvs-health install {}, or give its path in the config",
+                tool.program(),
+                tool.name()
+            );
+            if is_owed { Ending::NotStarted(reason) } else { Ending::Skipped(reason) }
+        })?;
+        let is_for_other_gpus = self.model.starts_with("NVIDIA");
+        if is_for_other_gpus {
+            let reason = format!("{} is for AMD's GPUs", tool.program());
+            return Err(if wish > Wish::ByProfile {
+                Ending::NotStarted(reason)
+            } else {
+                Ending::Skipped(reason)
+            });
+        }
+        let is_privileged = self.flags.sudo || nix::unistd::geteuid().is_root();
+        let needs_root = tool == Tool::Agfhc || [cases::LEVEL, "peqt_single"].contains(&case.name);
+        if case.name == "peqt_single" && !is_privileged && wish != Wish::ByName {
+            return Err(Ending::Skipped("peqt needs root; add --sudo".into()));
+        }
+        let (variables, words): (Vec<&str>, Vec<&str>) =
+            case.words.split(' ').partition(|word| tool == Tool::TransferBench && word.contains('='));
+        let mut recipe = Recipe {
+            command: self.start(tool, &program, needs_root, &variables),
+            expected: Expected { lacks_privilege: !is_privileged, ..Expected::default() },
+            limit: Duration::from_mins(case.most_minutes.into()),
+            results: None,
+        };
+        let arguments = match tool {
+            Tool::Agfhc => self.for_agfhc(case, &words, &mut recipe),
+            Tool::Rvs => self.for_rvs(case, wish, &program, &mut recipe)?,
+            _ if case.name == cases::EXAMPLES => {
+                recipe.expected.parts = (1..=EXAMPLE_TESTS).map(|test| test.to_string()).collect();
+                let places = self
+                    .config
+                    .text(tool, "example_tests_path")
+                    .map(resolved)
+                    .into_iter()
+                    .chain([program.with_file_name("examples")]);
+                let file = places.map(|place| place.join(case.words)).find(|file| file.is_file());
+                let reason = "there is no example.cfg; give its directory as example_tests_path".to_owned();
+                vec![
+                    file.ok_or(if wish > Wish::ByProfile {
+                        Ending::NotStarted(reason)
+                    } else {
+                        Ending::Skipped(reason)
+                    })?
+                    .display()
+                    .to_string(),
+                ]
+            }
+            _ if case.words == "healthcheck"
+                && wish != Wish::ByName
+                && !["MI300", "MI308", "MI325"].iter().any(|model| self.model.starts_with(model)) =>
+            {
+                return Err(Ending::Skipped(format!(
+                    "TransferBench's healthcheck has no limits for {}",
+                    self.model
+                )));
+            }
+            _ => words.iter().map(|&word| word.into()).collect(),
+        };
+        Ok(Recipe { command: recipe.command.with(arguments), ..recipe })
+    }
+
+    fn for_agfhc(&self, case: &Case, words: &[&str], recipe: &mut Recipe) -> Vec<String> {
+        let mut words = Vec::from_iter(words.iter().map(|&word| word.to_owned()));
+        if case.name == cases::VERSION {
+            recipe.expected.parts.push("version".into());
+            return words;
+        }
+        if case.name == cases::HBM {
+            let seconds = self.hbm_time().as_secs();
+            words[1] += &format!(":d={:02}h{:02}m{:02}s", seconds / 3600, seconds / 60 % 60, seconds % 60);
+            recipe.limit = self.hbm_time() + Duration::from_mins(2);
+        }
+        // CVS's sample names a directory of root's.
+        let may_write = |directory: &PathBuf| {
+            self.flags.sudo || self.flags.common.run.dry_run || fs::create_dir_all(directory).is_ok()
+        };
+        let given = self
+            .config
+            .text(Tool::Agfhc, "log_dir")
+            .map(|directory| resolved(directory).join(self.scratch.file_name().unwrap_or_default()));
+        let results = given.filter(may_write).unwrap_or(self.scratch.into()).join(case.name);
+        words.extend(["-o".into(), results.display().to_string()]);
+        recipe.results = Some(results);
+        words
+    }
+
+    fn has_levels(&self, program: &Path) -> bool {
+        let said = child::output(&self.start(Tool::Rvs, program, false, &[]).with(["--version"]), QUERY)
+            .map(|output| output.stdout);
+        let version = |word: &str| {
+            word.split('.')
+                .map(|part| part.parse().ok())
+                .collect::<Option<Vec<u32>>>()
+                .filter(|parts| parts.len() >= 3)
+        };
+        said.unwrap_or_default()
+            .split([' ', '\n', '(', ')', '-'])
+            .find_map(version)
+            .is_some_and(|version| version[..2] >= FIRST_WITH_LEVELS[..])
+    }
+
+    fn for_rvs(
+        &self,
+        case: &Case,
+        wish: Wish,
+        program: &Path,
+        recipe: &mut Recipe,
+    ) -> Result<Vec<String>, Ending> {
+        let test = self.config.rvs_tests.get(case.name).cloned().unwrap_or_default();
+        (recipe.limit, recipe.expected.patterns) = (test.timeout.unwrap_or(recipe.limit), test.patterns);
+        let unneeded = |reason: &str| {
+            if wish == Wish::ByName {
+                Ending::NotStarted(reason.into())
+            } else {
+                Ending::Skipped(reason.into())
+            }
+        };
+        let runs_a_level = || self.level() > 0 && self.has_levels(program);
+        if case.name == cases::LEVEL {
+            let words = ["-r".into(), self.level().to_string()]
+                .into_iter()
+                .chain(WITH_MEMORY_ERRORS.map(String::from));
+            return runs_a_level()
+                .then(|| words.collect())
+                .ok_or(unneeded("it takes a level above 0, and RVS 1.3 or later"));
+        }
+        if !case.is_rvs_module() {
+            return Ok(vec![case.words.into()]);
+        }
+        let listed = &self.config.rvs_tests;
+        let is_listed = if listed.keys().all(|&name| name == cases::LEVEL) {
+            case.name != "iet_single"
+        } else {
+            listed.contains_key(case.name)
+        };
+        if wish != Wish::ByName && (!is_listed || runs_a_level()) {
+            return Err(unneeded(if is_listed {
+                "RVS's level is run in its place"
+            } else {
+                "it is not among RVS's tests in the config, or by default"
+            }));
+        }
+        let name = test.file.as_deref().unwrap_or(case.words);
+        let (file, is_generic) = self.configuration(program, name).ok_or(Ending::NotStarted(format!(
+            "RVS has no {name} for {}; see config_path_default",
+            self.model
+        )))?;
+        let text = fs::read_to_string(&file)
+            .map_err(|error| Ending::NotStarted(format!("cannot read {}: {error}", file.display())))?;
+        (recipe.expected.parts, recipe.expected.has_generic_targets) = (actions_of(&text), is_generic);
+        let (mended, copy) = (with_fp64_compute_type(&text), self.scratch.join(case.words));
+        let file = if self.model.starts_with("MI35") && mended != text && fs::write(&copy, mended).is_ok() {
+            copy
+        } else {
+            file
+        };
+        let detail = WITH_MEMORY_ERRORS.into_iter().filter(|_| text.contains("module: mem"));
+        Ok(["-c".into(), file.display().to_string()].into_iter().chain(detail.map(String::from)).collect())
+    }
+
+    /// The model's own, or else the generic one; never another model's.
+    fn configuration(&self, program: &Path, name: &str) -> Option<(PathBuf, bool)> {
+        let of_config = |key| self.config.text(Tool::Rvs, key).map(resolved);
+        let model = self.model.trim_end_matches(" VF");
+        let roots = Vec::from_iter(
+            of_config("config_path_default")
+                .into_iter()
+                .chain([program.canonicalize().ok()?.with_file_name("../share/rocm-validation-suite/conf")]),
+        );
+        let own = of_config("config_path_mi300x")
+            .filter(|_| model == "MI300X")
+            .into_iter()
+            .chain(roots.iter().map(|root| root.join(model)));
+        let all = own
+            .map(|directory| (directory.join(name), false))
+            .chain(roots.iter().map(|root| (root.join(name), !name.starts_with('/'))));
+        all.into_iter().find(|(file, _)| file.is_file())
+    }
+}

@@ -1,0 +1,256 @@
+//! CVS's sections `agfhc`, `transferbench` and `rvs`, and ours, `health`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use cvs_model::config::{ConfigFile, Section, value};
+use cvs_model::health::Reading;
+use regex_lite::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::cases::{Case, Tool};
+
+const PLACEHOLDER: &str = "<changeme>";
+/// Where CVS's placeholder asks for ROCm to be found.
+const FOUND_BY_ITSELF: [&str; 6] = [
+    "transferbench.rocm_path",
+    "rvs.rocm_path",
+    "rvs.path",
+    "rvs.config_path_default",
+    "rvs.config_path_mi300x",
+    "rvs.rocm_runtime_lib_path",
+];
+const FOR_INSTALLING: [&str; 5] =
+    ["package_tar_ball", "install_dir", "git_install_path", "git_url", "git_tag"];
+
+/// A key of `results`, and the metric and the variant that it bounds.
+const LIMITS: [(&str, &str, &str); 10] = [
+    ("gpu_to_gpu_a2a_rtotal", "rtotal", ""),
+    ("avg_gpu_to_gpu_p2p_unidir_bw", "average_gpu_to_gpu", "unidirectional"),
+    ("avg_gpu_to_gpu_p2p_bidir_bw", "average_gpu_to_gpu", "bidirectional"),
+    ("best_gpu0_bw", "best_local_bw", ""),
+    ("32_cu_local_read", "local_read", "cus=32"),
+    ("32_cu_local_write", "local_write", "cus=32"),
+    ("32_cu_local_copy", "local_copy", "cus=32"),
+    ("32_cu_rem_read", "remote_read", "cus=32"),
+    ("32_cu_rem_write", "remote_write", "cus=32"),
+    ("32_cu_rem_copy", "remote_copy", "cus=32"),
+];
+const EXAMPLE_LIMITS: [(&str, &str, &str); 6] = [
+    ("test1", "transfer_bw", "test=1 transfer=0"),
+    ("test2", "transfer_bw", "test=2 transfer=0"),
+    ("test3_0_to_1", "transfer_bw", "test=3 transfer=0"),
+    ("test3_1_to_0", "transfer_bw", "test=3 transfer=1"),
+    ("test4", "transfer_bw", "test=4 transfer=0"),
+    ("test6", "transfer_bw", "test=6 transfer=0"),
+];
+const OWN_LIMITS: [(&str, &str, &str); 3] = [
+    ("min_gemm_tflops", "gemm", ""),
+    ("min_memory_bw", "memory_bw", ""),
+    ("min_copy_bw", "peer_copy_bw", ""),
+];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Limits {
+    /// The start of the name of the model that `least` is for.
+    pub model: Option<String>,
+    /// By key.
+    pub least: BTreeMap<String, f64>,
+    pub btol: Option<f64>,
+}
+
+impl Limits {
+    /// The key and its value.
+    pub fn least_of(&self, reading: &Reading) -> Option<(&'static str, f64)> {
+        let is_of_it = |(_, metric, variant): &&(&str, &str, &str)| {
+            *metric == reading.metric && (variant.is_empty() || *variant == reading.variant)
+        };
+        let (key, ..) = LIMITS.iter().chain(&EXAMPLE_LIMITS).chain(&OWN_LIMITS).find(is_of_it)?;
+        Some((key, *self.least.get(*key)?))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RvsTest {
+    pub file: Option<String>,
+    pub timeout: Option<Duration>,
+    pub patterns: Vec<Regex>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub limits: Limits,
+    /// Those that have a section.
+    pub tools: Vec<Tool>,
+    /// Paths and addresses, by `section.key`.
+    texts: BTreeMap<String, String>,
+    /// The complaint about each key that still has the placeholder.
+    unfilled: Vec<(Tool, &'static str, String)>,
+    pub hbm_duration: Option<Duration>,
+    pub level: Option<u32>,
+    /// By case.
+    pub rvs_tests: BTreeMap<&'static str, RvsTest>,
+}
+
+fn clock_time(text: &str) -> Result<Duration, String> {
+    let parts = text
+        .split(':')
+        .map(|part| part.trim().parse::<u32>().ok())
+        .collect::<Option<Vec<_>>>()
+        .filter(|parts| parts.len() == 3);
+    let seconds = parts.map(|parts| parts.iter().fold(0, |seconds, &part| 60 * seconds + u64::from(part)));
+    seconds
+        .filter(|&seconds| seconds > 0)
+        .map(Duration::from_secs)
+        .ok_or("write hours, minutes and seconds, such as 00:01:30".into())
+}
+
+fn pattern(text: &str) -> Result<Regex, String> {
+    Regex::new(text).map_err(|error| format!("write a regular expression ({error})"))
+}
+
+/// `mi300_health_config.json` is for the MI300.
+fn model_in(file_name: &str) -> Option<String> {
+    let name = file_name.rsplit('/').next()?.to_uppercase();
+    let is_model = |word: &&str| {
+        word.strip_prefix("MI")
+            .and_then(|rest| rest.get(..3))
+            .is_some_and(|number| number.parse::<u16>().is_ok())
+    };
+    name.split(|letter: char| !letter.is_ascii_alphanumeric()).find(is_model).map(String::from)
+}
+
+impl Config {
+    pub fn load(file: &ConfigFile) -> Result<Option<Config>> {
+        let (mut config, mut top) = (Config::default(), file.top());
+        config.limits.model = model_in(file.name());
+        if let Some(mut section) = config.open(
+            &mut top,
+            Tool::Agfhc,
+            "agfhc",
+            &["path", "package_tar_ball", "install_dir", "log_dir"],
+        )? {
+            config.hbm_duration = section.get("hbm_test_duration", clock_time)?;
+            section.finish();
+        }
+        if let Some(mut section) = config.open(
+            &mut top,
+            Tool::TransferBench,
+            "transferbench",
+            &["path", "example_tests_path", "git_install_path", "git_url", "git_tag", "rocm_path"],
+        )? {
+            if let Some(mut results) = section.section("results")? {
+                config.read_limits(&mut results, &LIMITS)?;
+                ["bytes_to_transfer", "path"]
+                    .into_iter()
+                    .for_each(|unused| drop(results.get_unless_empty(unused, value::text)));
+                if let Some(mut examples) = results.section("example_results")? {
+                    config.read_limits(&mut examples, &EXAMPLE_LIMITS)?;
+                    examples.finish();
+                }
+                results.finish();
+            }
+            section.finish();
+        }
+        if let Some(mut section) = config.open(
+            &mut top,
+            Tool::Rvs,
+            "rvs",
+            &[
+                "path",
+                "git_install_path",
+                "git_url",
+                "rocm_path",
+                "rocm_runtime_lib_path",
+                "config_path_mi300x",
+                "config_path_default",
+            ],
+        )? {
+            config.level = section.get("rvs_test_level", |text: &str| {
+                value::count(text).ok().filter(|&level| level <= 5).ok_or("write a level from 0 to 5".into())
+            })?;
+            section.sections("tests")?.into_iter().try_for_each(|test| config.read_rvs_test(test))?;
+            section.finish();
+        }
+        if let Some(mut section) = config.open(&mut top, Tool::BuiltIn, "health", &[])? {
+            config.read_limits(&mut section, &OWN_LIMITS)?;
+            config.limits.model = section.get("gpu_model", value::text)?.or(config.limits.model);
+            config.limits.btol = section.get("btol", value::btol)?;
+            section.finish();
+        }
+        Ok((!config.tools.is_empty()).then_some(config))
+    }
+
+    /// Gives the section, with its `texts` read.
+    fn open<'a>(
+        &mut self,
+        top: &mut Section<'a>,
+        tool: Tool,
+        name: &'static str,
+        texts: &[&'static str],
+    ) -> Result<Option<Section<'a>>> {
+        let Some(mut section) = top.section(name)? else { return Ok(None) };
+        self.tools.push(tool);
+        // Every build of ours is in one shared place.
+        drop(section.get_unless_empty("nfs_install", value::text));
+        for &key in texts {
+            let name = format!("{name}.{key}");
+            match section.get_unless_empty(key, value::text) {
+                Ok(text) => self.texts.extend(text.map(|text| (name, text))),
+                Err(error) if !error.to_string().to_lowercase().contains(PLACEHOLDER) => return Err(error),
+                Err(_) if FOUND_BY_ITSELF.contains(&name.as_str()) => {}
+                Err(error) => self.unfilled.push((tool, key, error.to_string())),
+            }
+        }
+        Ok(Some(section))
+    }
+
+    fn read_limits(&mut self, section: &mut Section, keys: &[(&'static str, &str, &str)]) -> Result<()> {
+        for &(key, ..) in keys {
+            let unit: &[&str] = if key.ends_with("tflops") { &["TFLOPS"] } else { &["GB/s"] };
+            self.limits
+                .least
+                .extend(section.get(key, value::quantity(unit))?.map(|least| (key.into(), least)));
+        }
+        Ok(())
+    }
+
+    fn read_rvs_test(&mut self, mut test: Section) -> Result<()> {
+        let case = test.require("name", |name: &str| {
+            Case::named(name)
+                .filter(|case| case.tool == Tool::Rvs)
+                .ok_or("write a case of RVS, such as gst_single".into())
+        })?;
+        let patterns =
+            [test.list("fail_regex_pattern", pattern)?, test.list("fail_regex_patterns", pattern)?];
+        let timeout =
+            test.get("timeout", value::at_least_one)?.map(|seconds| Duration::from_secs(seconds.into()));
+        let file = test.get("config_file", value::text)?;
+        ["description", "expected_pass"]
+            .into_iter()
+            .for_each(|unused| drop(test.get_unless_empty(unused, value::text)));
+        test.finish();
+        self.rvs_tests.insert(
+            case.name,
+            RvsTest { file, timeout, patterns: patterns.into_iter().flatten().flatten().collect() },
+        );
+        Ok(())
+    }
+
+    pub fn text(&self, tool: Tool, key: &str) -> Option<&String> {
+        self.texts.get(&format!("{}.{key}", tool.name()))
+    }
+
+    /// Refuses, all at once, the placeholders in keys that running or installing `tools` would read.
+    pub fn check_filled(&self, tools: &[Tool], is_installing: bool) -> Result<()> {
+        let needed = self
+            .unfilled
+            .iter()
+            .filter(|(tool, key, _)| tools.contains(tool) && FOR_INSTALLING.contains(key) == is_installing);
+        let complaints = Vec::from_iter(needed.map(|(.., complaint)| complaint.as_str()));
+        anyhow::ensure!(complaints.is_empty(), "{}", complaints.join(". "));
+        Ok(())
+    }
+}

@@ -1,0 +1,363 @@
+//! RVS's lines and its closing table. It exits 0 after a failed action, so only these tell.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cvs_model::health::ComplaintKind::{self, Error, Failed, NoLink, Refused, WrongData};
+use cvs_model::health::Reading;
+
+use super::{Draft, Expected, MOST_PARTS, Parser, number_after, number_before, reading};
+
+pub const MARKS: [&str; 8] = [
+    "[RESULT]",
+    "[INFO  ]",
+    "[ERROR ]",
+    "RVS-ERROR",
+    "ROCm Validation Suite",
+    "RVS version",
+    "\"srcgpu\"",
+    "Supported GPUs available",
+];
+/// Each of their actions gives a result for every GPU.
+const FOR_EACH_GPU: [&str; 8] = ["gst", "iet", "tst", "babel", "pebb", "pbqt", "gpup", "smqt"];
+
+#[derive(Default)]
+pub struct Rvs {
+    action: String,
+    /// By action.
+    modules: BTreeMap<String, String>,
+    /// The actions that gave a result, failed, and could not be judged here.
+    answered: BTreeSet<String>,
+    failed: BTreeSet<String>,
+    refused: BTreeSet<String>,
+    /// By action and memory test. Those name no GPU.
+    passes: BTreeMap<String, usize>,
+    addresses: BTreeMap<String, String>,
+    /// The ids in the summary's row before, whose addresses come next; or the GPUs of a record of JSON.
+    pending: Vec<String>,
+    /// The summary's actions that passed, and that failed.
+    summary: [usize; 2],
+    summed_up: BTreeSet<String>,
+    has_ended: bool,
+}
+
+fn by_id(id: &str) -> String {
+    format!("GPU id {}", id.trim())
+}
+
+/// The id and the address of a line of `rvs -g`, such as `0000:05:00.0 - GPU[ 2 - 28851] ...`.
+fn listed(line: &str) -> Option<(String, String)> {
+    let (address, rest) = line.split_once(" - GPU[")?;
+    let domain = if address.matches(':').count() < 2 { "0000:" } else { "" };
+    Some((
+        by_id(rest.split_once(']')?.0.split_once('-')?.1),
+        format!("{domain}{}", address.trim().to_lowercase()),
+    ))
+}
+
+pub fn listed_gpus(text: &str) -> BTreeMap<String, String> {
+    text.lines().filter_map(listed).collect()
+}
+
+/// The actions of a configuration file.
+pub fn actions_of(text: &str) -> Vec<String> {
+    let name = |line: &str| {
+        Some(
+            line.trim()
+                .strip_prefix('-')?
+                .trim()
+                .strip_prefix("name")?
+                .trim()
+                .strip_prefix(':')?
+                .split('#')
+                .next()?
+                .trim()
+                .into(),
+        )
+    };
+    text.lines().filter_map(name).collect()
+}
+
+impl Rvs {
+    fn module(&self, action: &str) -> &str {
+        self.modules.get(action).map_or("", String::as_str)
+    }
+
+    /// Those of `[GPU:: id]` and `[GPU:: node - id - address]`, or the one after the module's name.
+    fn gpus(&mut self, text: &str) -> Vec<String> {
+        let mut gpus = Vec::new();
+        for inside in text.split("[GPU::").skip(1).filter_map(|rest| rest.split(']').next()) {
+            let parts = Vec::from_iter(inside.split(" - "));
+            gpus.push(by_id(parts[usize::from(parts.len() > 1)]));
+            if let ([_, id, address], true) = (&parts[..], self.addresses.len() < MOST_PARTS) {
+                self.addresses.insert(by_id(id), address.trim().to_lowercase());
+            }
+        }
+        let second =
+            text.split_whitespace().nth(1).filter(|word| word.len() > 2 && word.parse::<u32>().is_ok());
+        gpus.extend(second.filter(|_| gpus.is_empty()).map(by_id));
+        gpus
+    }
+
+    fn fail(
+        &mut self,
+        kind: ComplaintKind,
+        action: &str,
+        gpu: Option<&str>,
+        text: &str,
+        expected: &Expected,
+        draft: &mut Draft,
+    ) {
+        let why_not = match self.module(action) {
+            "peqt" if expected.lacks_privilege => Some("peqt needs root; add --sudo"),
+            "gst" | "iet" if expected.has_generic_targets && kind == Failed => {
+                Some("RVS has only generic targets for this GPU, and it missed them")
+            }
+            _ => None,
+        };
+        match why_not {
+            Some(reason) => draft.complain(Refused, None, None, reason),
+            None => draft.complain(kind, gpu, None, format!("{action}: {text}").trim_start_matches(": ")),
+        }
+        let set = if why_not.is_some() { &mut self.refused } else { &mut self.failed };
+        set.extend((set.len() < MOST_PARTS && kind != Error).then(|| action.into()));
+    }
+
+    fn result(&mut self, action: &str, text: &str, expected: &Expected, draft: &mut Draft) {
+        let (gpus, lower) = (self.gpus(text), text.to_lowercase().replace(" :", ":").replace(": ", ":"));
+        let gpu = gpus.first().map(String::as_str);
+        let of_gpu = |metric: &str, value: f64, unit: &str, is_comparable| Reading {
+            device: gpu.map(String::from),
+            is_comparable,
+            ..reading(metric, action, value, unit)
+        };
+        let verdict = ["met:", "pass:", "peqt "]
+            .iter()
+            .find_map(|label| Some(lower.split_once(label)?.1.starts_with("true")));
+        let mut is_a_result = verdict.is_some();
+        if let Some((gflops, target)) = number_after(text, "GFLOPS")
+            .zip(number_after(text, "Target GFLOPS").or(number_after(text, "Target stress")))
+        {
+            // Ramping towards a low target, it never shows what the GPU can do.
+            draft.add(of_gpu("gflops", gflops, "GFLOPS", !expected.has_generic_targets));
+            draft.add(of_gpu("target_gflops", target, "GFLOPS", false));
+        } else if let Some(watts) = number_after(text, "Power(W)") {
+            draft.add(of_gpu("power", watts, "W", false));
+        } else if let Some(gbps) =
+            number_before(text, "GBps").filter(|_| text.contains("duration") && !text.contains("(*)"))
+        {
+            let peer =
+                gpus.get(1).cloned().or(number_after(text, "[CPU::").map(|cpu| format!("CPU {cpu:02}")));
+            draft.add(Reading {
+                peer,
+                ..of_gpu(if gpus.len() > 1 { "link_bw" } else { "host_bw" }, gbps, "GB/s", true)
+            });
+            is_a_result = true;
+        } else if text.contains("(not measured)") {
+            draft.lacks(format!("a value that {action} did not measure"));
+        } else if let (true, [from, to]) = (lower.contains("peers:"), &gpus[..]) {
+            if lower.contains("peers:false") {
+                draft.complain(NoLink, Some(from), Some(to), "RVS finds no link");
+            }
+            is_a_result = true;
+        } else if let Some(bandwidth) = number_after(text, "bandwidth =") {
+            draft.add(Reading { device: None, ..of_gpu("lowest_memory_bw", bandwidth, "GB/s", false) });
+        } else if let Some(test) = number_after(text, "mem Test")
+            .filter(|_| lower.ends_with(":pass") && self.passes.len() < MOST_PARTS)
+        {
+            *self.passes.entry(format!("{action}, memory test {test}")).or_default() += 1;
+            is_a_result = true;
+        } else if let [module, _, name, rest @ ..] = &Vec::from_iter(text.split_whitespace())[..] {
+            match (*module, rest) {
+                ("gm", ["violations", count]) => draft.add(of_gpu(
+                    &format!("{name}_violations"),
+                    count.parse().unwrap_or(f64::NAN),
+                    "",
+                    false,
+                )),
+                ("gpup", [count]) if *name == "simd_count" => {
+                    draft.add(of_gpu(name, count.parse().unwrap_or(f64::NAN), "", true))
+                }
+                _ => {}
+            }
+            is_a_result |= ["gm", "gpup", "pesm"].contains(module);
+        }
+        if verdict == Some(false) {
+            self.fail(Failed, action, gpu, text.rsplit("] ").next().unwrap_or(text), expected, draft);
+        } else if text.starts_with("mem")
+            && (text.contains("ERROR:")
+                || text.contains("FAIL")
+                || number_after(text, "Number of errors") > Some(0.0))
+        {
+            self.fail(
+                WrongData,
+                action,
+                None,
+                "a memory test found errors; RVS does not say on which GPU",
+                expected,
+                draft,
+            );
+        }
+        if is_a_result {
+            self.answer(action, &gpus, draft);
+        }
+    }
+
+    fn answer(&mut self, action: &str, gpus: &[String], draft: &mut Draft) {
+        self.answered.extend((self.answered.len() < MOST_PARTS).then(|| action.into()));
+        if FOR_EACH_GPU.contains(&self.module(action)) {
+            gpus.iter().take(1).for_each(|gpu| draft.cover(action, Some(gpu)));
+        }
+    }
+
+    fn summary_row(&mut self, line: &str, expected: &Expected, draft: &mut Draft) {
+        let cells = Vec::from_iter(line.split('|').map(str::trim).filter(|cell| !cell.is_empty()));
+        let parts = Vec::from_iter(cells.iter().map(|cell| Vec::from_iter(cell.split(" - "))));
+        match cells[..] {
+            ["GPUs", count] => draft.count("gpus", count.parse().unwrap_or_default()),
+            [action, module, result @ ("PASS" | "FAIL")] if self.summed_up.len() < MOST_PARTS => {
+                self.modules.entry(action.into()).or_insert(module.to_lowercase());
+                self.summary[usize::from(result == "FAIL")] += 1;
+                self.summed_up.insert(action.into());
+                self.has_ended = false;
+                if result == "FAIL" && !self.failed.contains(action) {
+                    self.fail(Failed, action, None, &format!("{module} failed"), expected, draft);
+                }
+                draft.complaints += usize::from(result == "FAIL");
+            }
+            _ if parts.iter().all(|parts| parts.len() == 3) => self
+                .addresses
+                .extend(self.pending.drain(..).zip(parts.iter().map(|parts| parts[2].to_lowercase()))),
+            _ if parts.iter().all(|parts| parts.len() == 2 && parts[1].trim().parse::<u32>().is_ok()) => {
+                draft.transcript.model =
+                    parts.first().map(|parts| parts[0].trim_start_matches("AMD Instinct ").into());
+                self.pending = parts.iter().map(|parts| by_id(parts[1])).collect();
+            }
+            _ => {}
+        }
+    }
+
+    /// A line with no prefix.
+    fn plain(&mut self, line: &str, expected: &Expected, draft: &mut Draft) {
+        let (action, words) = (self.action.clone(), Vec::from_iter(line.split_whitespace()));
+        let packages =
+            [("Missing packages", "missing_packages"), ("Version mismatch packages", "mismatched_packages")];
+        if let Some((count, metric)) =
+            packages.iter().find_map(|(label, metric)| Some((number_after(line, label)?, metric)))
+        {
+            draft.add(reading(metric, &action, count, ""));
+            if count > 0.0 {
+                self.fail(Failed, &action, None, line, expected, draft);
+            }
+        } else if let Some((id, address)) = listed(line) {
+            draft.cover("RVS's list", Some(&id));
+            self.addresses.insert(id, address);
+            self.has_ended |= self.modules.is_empty();
+        } else if let [id, function, best, _, _, _] = words[..]
+            && let (Ok(_), Ok(best)) = (id.parse::<u32>(), best.parse())
+        {
+            draft.add(Reading {
+                device: Some(by_id(id)),
+                is_comparable: true,
+                ..reading(&function.to_lowercase(), &action, best, "MB/s")
+            });
+            self.answer(&action, &[by_id(id)], draft);
+        } else if let Some(id) = number_after(line, "\"srcgpu\"") {
+            self.pending = vec![by_id(&id.to_string())];
+        } else if let Some(gbps) = number_after(line, "\"throughput\"") {
+            draft.add(Reading {
+                device: self.pending.first().cloned(),
+                peer: self.pending.get(1).cloned(),
+                ..reading("link_bw", "", gbps, "GB/s")
+            });
+        } else if let Some(id) = number_after(line, "\"dstgpu\"").filter(|_| self.pending.len() == 1) {
+            self.pending.push(by_id(&id.to_string()));
+        } else if words.concat().starts_with("\"pass\":\"false\"") {
+            self.fail(
+                Failed,
+                &action,
+                self.pending.first().cloned().as_deref(),
+                "pass: false",
+                expected,
+                draft,
+            );
+        }
+        if line.starts_with("Package ") || line.contains("packages") {
+            self.answer(&action, &[], draft);
+        }
+    }
+}
+
+impl Parser for Rvs {
+    fn read(&mut self, line: &str, expected: &Expected, draft: &mut Draft) {
+        let has_prefix = ["[RESULT]", "[INFO", "[ERROR"].iter().any(|prefix| line.starts_with(prefix));
+        let text = line.splitn(3, ']').nth(2).filter(|_| has_prefix).map(str::trim);
+        let named = text
+            .and_then(|text| text.strip_prefix('[')?.split_once(']'))
+            .map(|(action, text)| (action.to_owned(), text.trim()));
+        if line.contains("RVS-ERROR") || line.starts_with("[ERROR") || line.contains("Action failed to run") {
+            // The line follows a failure that has been told better.
+            let (action, is_an_echo) = (self.action.clone(), line.contains("Action failed to run"));
+            if is_an_echo && (self.failed.contains(&action) || self.refused.contains(&action)) {
+                draft.complaints += 1;
+            } else {
+                self.fail(Error, &action, None, text.unwrap_or(line), expected, draft);
+            }
+        } else if let Some(name) = text.and_then(|text| text.strip_prefix("Action name")) {
+            self.action = name.trim_start_matches([' ', ':']).into();
+            self.modules
+                .extend((self.modules.len() < MOST_PARTS).then(|| (self.action.clone(), String::new())));
+        } else if let Some(module) = text
+            .and_then(|text| text.strip_prefix("Module name"))
+            .filter(|_| self.modules.contains_key(&self.action))
+        {
+            self.modules.insert(self.action.clone(), module.trim_start_matches([' ', ':']).into());
+            if FOR_EACH_GPU.contains(&self.module(&self.action)) {
+                draft.cover(&self.action, None);
+            }
+        } else if let Some((action, text)) = named {
+            // Of the detail, only memory errors count: the rest has values from the middle of an action.
+            if !line.starts_with("[INFO") || (text.starts_with("mem") && !text.ends_with("PASS")) {
+                self.result(&action, text, expected, draft);
+            }
+        } else if line.starts_with('|') {
+            self.summary_row(line, expected, draft);
+        } else if line.starts_with("+--") || line.starts_with("+==") {
+            self.has_ended = !self.summed_up.is_empty();
+        } else if !has_prefix {
+            self.plain(line, expected, draft);
+        }
+    }
+
+    fn is_over_at(&self, line: &str) -> bool {
+        self.has_ended
+            && (line.contains("Action name")
+                || super::tool_of(line).is_some_and(|tool| tool != super::Tool::Rvs))
+    }
+
+    fn finish(&mut self, expected: &Expected, draft: &mut Draft) -> String {
+        // Before ROCm 7.1 there is no summary, and only the configuration says what was due.
+        if !self.has_ended && (expected.parts.is_empty() || !self.summed_up.is_empty()) {
+            draft.lacks("RVS's closing summary".into());
+        }
+        let is_silent = |action: &&String| {
+            !self.answered.contains(*action)
+                && !self.refused.contains(*action)
+                && self.module(action) != "pesm"
+        };
+        let unlisted =
+            self.modules.keys().filter(|action| self.has_ended && !self.summed_up.contains(*action));
+        for action in expected.parts.iter().filter(is_silent).chain(unlisted) {
+            draft.lacks(format!("a result of the action {action}"));
+        }
+        if !self.summed_up.is_empty() {
+            draft.count("actions_passed", self.summary[0]);
+            draft.count("actions_failed", self.summary[1]);
+        }
+        draft.transcript.counted.append(&mut self.passes);
+        draft.transcript.rename(&self.addresses);
+        match Vec::from_iter(BTreeSet::from_iter(self.modules.values()))[..] {
+            [module] if !module.is_empty() => format!("rvs_{module}"),
+            _ => "rvs".into(),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The rules, on invented exams.
+
+use cvs_judge::assessment::{Assessment, Verdict};
+use cvs_judge::check::Status;
+use cvs_model::health::{Complaint, ComplaintKind, Ending, Exam, Patient, Reading, Transcript};
+use cvs_model::plan::{Launch, Plan, Purpose};
+use cvs_model::record::Record;
+use cvs_model::rundir::{RankFile, Step};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::log::{Reader, reading};
+use super::{SUITE, Settings, assess};
+
+fn exam(is_in_a_full_mesh: bool, speed: impl Fn(usize, usize) -> f64) -> Exam {
+    let link = |index: usize| {
+        let (from, to) = (index / 8, index % 8);
+        Reading {
+            device: Some(format!("g{from}")),
+            peer: Some(format!("g{to}")),
+            is_comparable: true,
+            ..reading("link_bw", "", speed(from, to), "GB/s")
+        }
+    };
+    Exam {
+        case: "case".into(),
+        origin: None,
+        gpus: (0..8)
+            .map(|gpu| Patient {
+                address: format!("g{gpu}"),
+                model: "M".into(),
+                serial_number: None,
+                is_in_a_full_mesh,
+            })
+            .collect(),
+        command: String::new(),
+        ending: Ending::Exited(0),
+        transcript: Transcript {
+            readings: (0..64).filter(|index| index % 9 != 0).map(link).collect(),
+            ..Transcript::default()
+        },
+        traces: Vec::new(),
+    }
+}
+
+fn healthy() -> Exam {
+    exam(true, |_, _| 48.0)
+}
+
+/// Each step has an exam for each of its nodes.
+fn judged(steps: Vec<Vec<Exam>>) -> Assessment {
+    let step = |exams: Vec<Exam>| {
+        let file = |(index, exam)| RankFile {
+            node: format!("n{index}"),
+            rank: 0,
+            records: vec![Record::Exam(Box::new(exam))],
+            damage: None,
+        };
+        let files = Vec::from_iter(exams.into_iter().enumerate().map(file));
+        let config =
+            serde_json::to_value(Settings { cases: vec!["case".into()], ..Settings::default() }).unwrap();
+        let plan = Plan {
+            endpoints: Vec::new(),
+            config,
+            seed: 0,
+            purpose: Purpose::Sweep,
+            notes: Vec::new(),
+            mpi_library: None,
+        };
+        Step {
+            id: "s".into(),
+            launch: Launch::now(SUITE, files.iter().map(|file| file.node.clone()).collect(), Vec::new()),
+            plan: Some(plan),
+            files,
+        }
+    };
+    assess(&Vec::from_iter(Vec::from_iter(steps.into_iter().map(step)).iter()), &Default::default())
+}
+
+fn named(assessment: &Assessment) -> Vec<String> {
+    assessment.findings.iter().map(|finding| finding.place()).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_slow_gpu_is_named_alone_through_noise(nodes in 1..5usize, bad in 0..8usize, share in 0.1..0.84, noise in prop::collection::vec(0.98..1.02, 64)) {
+        let speed = |node, from: usize, to: usize| 48.0 * noise[(node + 8 * from + to) % 64] * if node == 0 && [from, to].contains(&bad) { share } else { 1.0 };
+        let assessment = judged(vec![(0..nodes).map(|node| exam(true, |from, to| speed(node, from, to))).collect()]);
+        prop_assert_eq!(named(&assessment), [format!("n0 GPU g{bad}")]);
+    }
+
+    #[test]
+    fn no_text_makes_a_reader_panic_or_passes_without_an_end(lines in prop::collection::vec("( |\\[RESULT\\] \\[1\\] |\\[a\\] |\\[GPU::|\\]|GPU|CPU|0|1.5|N/A|nan|é|\\||->|SRC\\\\DST|NumCUs|Best |RTotal|Transfer|Test 1:|Averages|GB/s|GBps| - |Tests:|Total|AGFHC|mem|gm){0,9}", 0..9)) {
+        let mut reader = Reader::default();
+        lines.iter().for_each(|line| reader.read(line));
+        for (case, transcript) in reader.finish() {
+            prop_assert!(transcript.readings.iter().all(|reading| reading.value.is_finite()));
+            prop_assert!(!transcript.gaps.is_empty() || case.ends_with("scaling"), "{case}");
+        }
+    }
+}
+
+#[test]
+fn links_that_differ_by_design_are_held_to_their_like() {
+    let two_sockets = |from: usize, to: usize| if from / 2 == 3 && to / 2 == 0 { 20.0 } else { 48.0 };
+    let odd = exam(false, |from, to| if (from, to) == (2, 3) { 20.0 } else { two_sockets(from, to) });
+    assert_eq!(
+        named(&judged(vec![vec![exam(false, two_sockets), odd, exam(false, two_sockets)]])),
+        ["n1 GPU g2,g3"]
+    );
+}
+
+#[test]
+fn another_model_is_no_peer() {
+    let mut older = exam(true, |_, _| 20.0);
+    older.gpus.iter_mut().for_each(|gpu| gpu.model = "Older".into());
+    assert_eq!(judged(vec![vec![healthy(), healthy(), older]]).verdict(), Verdict::Pass);
+}
+
+#[test]
+fn a_process_that_survives_is_the_nodes_finding() {
+    let assessment =
+        judged(vec![vec![healthy(), Exam { ending: Ending::Unkillable { pid: 77 }, ..healthy() }]]);
+    assert_eq!(assessment.exclude(), "n1");
+    assert!(assessment.findings[0].summary.starts_with("process 77 survived SIGKILL"));
+}
+
+#[test]
+fn the_odd_answer_fails_and_a_tie_is_unknown() {
+    let answering = |checksum: &str| {
+        let mut exam = healthy();
+        exam.transcript.answers.insert("g0".into(), ("work".into(), checksum.into()));
+        exam
+    };
+    assert_eq!(named(&judged(vec![["a", "b", "a"].map(answering).into()])), ["n1 GPU g0"]);
+    assert_eq!(judged(vec![["a", "b"].map(answering).into()]).verdict(), Verdict::Incomplete);
+}
+
+#[test]
+fn a_later_pass_makes_a_failure_intermittent_but_clears_no_wrong_data_and_silence_clears_nothing() {
+    let with = |kind| {
+        let mut exam = healthy();
+        exam.transcript.complaints.push(Complaint {
+            kind,
+            device: Some("g3".into()),
+            peer: None,
+            text: "bad".into(),
+        });
+        exam
+    };
+    let then = |first, second| judged(vec![vec![first], vec![second]]).nodes()[0].1;
+    assert_eq!(then(with(ComplaintKind::Failed), healthy()), Status::Warn);
+    assert_eq!(then(with(ComplaintKind::WrongData), healthy()), Status::Fail);
+    assert_eq!(
+        then(with(ComplaintKind::Failed), Exam { ending: Ending::NotStarted("no time".into()), ..healthy() }),
+        Status::Fail
+    );
+    assert_eq!(judged(vec![vec![with(ComplaintKind::NoLink)]]).verdict(), Verdict::Fail);
+}
