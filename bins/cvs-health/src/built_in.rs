@@ -136,8 +136,10 @@ impl BuiltIn<'_> {
                 _ => Some("its worker hung".into()),
             };
             is_able[index] = false;
+            // A failed fork, or the out-of-memory killer.
+            let is_the_hosts = matches!(own, Ending::NotStarted(_) | Ending::Exited(137));
             match text {
-                Some(text) if is_general || !(is_hung(&own) || work.len() > 1) => {
+                Some(text) if is_general || is_the_hosts || !(is_hung(&own) || work.len() > 1) => {
                     draft.complain(Error, None, None, &text)
                 }
                 Some(text) => draft.complain(Failed, gpu, peer, &text),

@@ -92,7 +92,7 @@ impl Tools<'_> {
         match case.name {
             cases::GPU => self.flags.duration(),
             cases::HBM => self.hbm_time(),
-            cases::LEVEL => Duration::from_mins([0, 1, 1, 10, 45, 180][self.level() as usize]),
+            cases::LEVEL => Duration::from_mins([0, 1, 1, 10, 45, 300][self.level() as usize]),
             _ => Duration::from_mins(case.usual_minutes.into()),
         }
     }
@@ -181,6 +181,11 @@ impl Tools<'_> {
             }
             _ => words.iter().map(|&word| word.into()).collect(),
         };
+        if let Some(place) = recipe.command.arguments.iter().position(|word| word == "stdbuf").filter(|_| needs_root && self.flags.sudo) {
+            // We may not signal what root runs, so it carries its own limit.
+            let limit = format!("{}s", recipe.limit.as_secs() + 1);
+            recipe.command.arguments.splice(place..place, ["timeout".into(), "--foreground".into(), "--kill-after=3".into(), limit]);
+        }
         Ok(Recipe { command: recipe.command.with(arguments), ..recipe })
     }
 
@@ -195,9 +200,9 @@ impl Tools<'_> {
             words[1] += &format!(":d={:02}h{:02}m{:02}s", seconds / 3600, seconds / 60 % 60, seconds % 60);
             recipe.limit = self.hbm_time() + Duration::from_mins(2);
         }
-        // CVS's sample names a directory of root's.
+        // CVS's sample names a directory of root's, from which we could not read the results.
         let may_write = |directory: &PathBuf| {
-            self.flags.sudo || self.flags.common.run.dry_run || fs::create_dir_all(directory).is_ok()
+            self.flags.common.run.dry_run || fs::create_dir_all(directory).is_ok()
         };
         let given = self
             .config
@@ -240,14 +245,15 @@ impl Tools<'_> {
                 Ending::Skipped(reason.into())
             }
         };
-        let runs_a_level = || self.level() > 0 && self.has_levels(program);
+        let runs_a_level = || self.level() > 0 && self.has_levels(program) && self.configuration(program, &format!("levels/rvs_level_{}.conf", self.level())).is_some();
         if case.name == cases::LEVEL {
+            recipe.expected.is_a_level = true;
             let words = ["-r".into(), self.level().to_string()]
                 .into_iter()
                 .chain(WITH_MEMORY_ERRORS.map(String::from));
             return runs_a_level()
                 .then(|| words.collect())
-                .ok_or(unneeded("it takes a level above 0, and RVS 1.3 or later"));
+                .ok_or(unneeded("it takes a level above 0, and RVS 1.3 or later with levels for this GPU"));
         }
         if !case.is_rvs_module() {
             return Ok(vec![case.words.into()]);

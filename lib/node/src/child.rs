@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use cvs_model::text;
+use nix::errno::Errno;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
@@ -105,7 +106,8 @@ impl Child {
     pub fn stop(mut self) -> bool {
         for signal in [Signal::SIGTERM, Signal::SIGKILL] {
             let sent = Instant::now();
-            if self.ended.is_some() || killpg(self.group, signal).is_err() {
+            // The leader's children may outlast it, so the group gets both signals.
+            if killpg(self.group, signal) == Err(Errno::ESRCH) {
                 return true;
             }
             while self.ended.is_none() && sent.elapsed() < GRACE {

@@ -7,6 +7,7 @@ pub mod hostcheck;
 pub mod ibperf;
 pub mod rccl;
 mod repairs;
+mod repeats;
 mod stories;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -10,9 +10,10 @@ use crate::support::{Ran, Scratch, checkout, corpus, entries, lab, node_statuses
 const FIFTH: &str = "0000:65:00.0";
 
 const INSTALL: &str = "
-    mkdir -p rocm/bin rocm/share/rocm-validation-suite/conf/MI300X TransferBench/examples agfhc
+    mkdir -p rocm/bin rocm/share/rocm-validation-suite/conf/MI300X/levels TransferBench/examples agfhc
     for program in rocm/bin/rvs TransferBench/TransferBench agfhc/agfhc; do cp $STAND_IN $program; done
     touch TransferBench/examples/example.cfg; cd rocm/share/rocm-validation-suite/conf
+    touch MI300X/levels/rvs_level_{1..5}.conf
     for file in {gpup,gst,iet,pebb,pbqt,peqt,rcqt,tst}_single mem babel MI300X/{gst_single,iet_single,iet_stress}; do
         module=${file#*/}; printf 'actions:\\n- name: %s\\n  module: %s\\n' ${file/\\//_} ${module%_*} >$file.conf
     done";
@@ -69,7 +70,7 @@ fn p11_every_case_runs_from_the_job_script_and_from_srun() {
         assert!(of_job.contains(words), "no {words} in {of_job}");
     }
     assert!(!of_job.contains("sudo") && !of_job.contains("recipe-info"));
-    assert!(of_root.contains("$ sudo -n env stdbuf -oL rocm/bin/rvs -r 4 -d 3"), "{of_root}");
+    assert!(of_root.contains("$ sudo -n env timeout --foreground --kill-after=3 25201s stdbuf -oL rocm/bin/rvs -r 4 -d 3"), "{of_root}");
 }
 
 #[test]

@@ -12,11 +12,13 @@ use cvs_model::record::Record;
 use cvs_model::rundir::Step;
 use serde::Deserialize;
 
-use super::soundness::{CHECK_THE_GPU, Examiner, WRONG_DATA};
+use super::soundness::{CHECK_THE_GPU, Examiner};
 use super::speeds::{Yardstick, class_of, model_of};
 use super::{Limits, SUITE, Settings};
+use crate::hostcheck::models;
 use crate::hostcheck::snapshot::{self, Watch, Watched};
-use crate::{FRESH_RUN, LAUNCH, Overrides, RERUN};
+use crate::repeats::{WRONG_DATA, supersede};
+use crate::{LAUNCH, Overrides, RERUN};
 
 /// One node's turn at one case, or why it had none.
 struct Turn<'a> {
@@ -130,34 +132,13 @@ fn wrong_answers(latest: &[(&str, &Exam)]) -> Vec<Check> {
     checks
 }
 
-/// What stands of `earlier` once `later` has been run.
-fn supersede(earlier: Vec<Check>, mut later: Vec<Check>) -> Vec<Check> {
-    let worst = |checks: &[Check]| checks.iter().map(|check| check.status).max();
-    let (Some(then), Some(now)) = (worst(&earlier), worst(&later)) else { return later };
-    if !now.replaces(then) {
-        return earlier;
-    }
-    for check in earlier
-        .into_iter()
-        .filter(|check| check.status == Status::Fail || check.detail.starts_with("intermittent"))
-    {
-        if check.detail.starts_with(WRONG_DATA) {
-            later.extend(
-                (!later
-                    .iter()
-                    .any(|other| other.device == check.device && other.detail.starts_with(WRONG_DATA)))
-                .then_some(check),
-            );
-        } else if !later.iter().any(|other| other.device == check.device && other.status >= Status::Unknown) {
-            let detail = if check.status == Status::Fail {
-                format!("intermittent: it passed a later run, but earlier: {}", check.detail)
-            } else {
-                check.detail
-            };
-            later.push(Check { status: Status::Warn, detail, ..check }.with_advice(FRESH_RUN));
-        }
-    }
-    later
+/// A GPU that left the bus before the run is in no tool's list, and so is missed by none.
+fn missing_gpus(examiner: &Examiner, most_of_model: &BTreeMap<&str, usize>) -> Option<Check> {
+    let (model, present) = (model_of(examiner.exam), examiner.exam.gpus.len());
+    let board = models::named(model).and_then(|model| model.board).filter(|board| 2 * present > *board);
+    let due = board.max(most_of_model.get(model).copied().filter(|most| 2 * present > *most))?;
+    let detail = format!("only {present} of {due} GPUs are there to be tested");
+    (present < due).then(|| examiner.check(Status::Unknown, detail).with_advice("See what cvs run hostcheck says."))
 }
 
 pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
@@ -171,6 +152,11 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
     }));
     let btol = history.values().flatten().filter_map(|turn| turn.limits.btol).next_back();
     let yardstick = Yardstick::new(&Vec::from_iter(latest.iter().map(|latest| latest.1)), btol);
+    let mut most_of_model = BTreeMap::new();
+    for (_, exam) in &latest {
+        let most = most_of_model.entry(model_of(exam)).or_default();
+        *most = exam.gpus.len().max(*most);
+    }
     let (mut wrong, mut vitals, mut misfits) = (wrong_answers(&latest), BTreeMap::new(), BTreeSet::new());
     for ((node, case), turns) in &history {
         let mut standing = Vec::new();
@@ -198,6 +184,9 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
                 checks.iter().filter(|check| check.status == Status::Fail).map(|check| check.device.clone()),
             );
             checks.extend(slow.into_iter().filter(|check| !named.contains(&check.device)));
+            if checks.iter().all(|check| check.status == Status::Warn) {
+                checks.extend(missing_gpus(&examiner, &most_of_model));
+            }
             if Some(index) == shown {
                 checks.extend(
                     wrong

@@ -85,7 +85,7 @@ pub static CASES: [Case; 38] = [
     row("test_transfer_bench_scaling", TransferBench, "GFX_TEMPORAL=3 GFX_UNROLL=32 scaling", 2, 10),
     row("test_transfer_bench_schmoo", TransferBench, "GFX_UNROLL=32 SWEEP_MIN=32 schmoo", 1, 5),
     row(ENUMERATION, Rvs, "-g", 0, 1),
-    row(LEVEL, Rvs, "-r", 45, 240),
+    row(LEVEL, Rvs, "-r", 45, 420),
     row("gpup_single", Rvs, "gpup_single.conf", 1, 30),
     row("mem_test", Rvs, "mem.conf", 2, 167),
     row("gst_single", Rvs, "gst_single.conf", 40, 300),

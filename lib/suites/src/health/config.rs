@@ -111,7 +111,7 @@ fn pattern(text: &str) -> Result<Regex, String> {
     Regex::new(text).map_err(|error| format!("write a regular expression ({error})"))
 }
 
-/// `mi300_health_config.json` is for the MI300.
+/// `mi300_health_config.json` is for the MI300X.
 fn model_in(file_name: &str) -> Option<String> {
     let name = file_name.rsplit('/').next()?.to_uppercase();
     let is_model = |word: &&str| {
@@ -119,7 +119,7 @@ fn model_in(file_name: &str) -> Option<String> {
             .and_then(|rest| rest.get(..3))
             .is_some_and(|number| number.parse::<u16>().is_ok())
     };
-    name.split(|letter: char| !letter.is_ascii_alphanumeric()).find(is_model).map(String::from)
+    name.split(|letter: char| !letter.is_ascii_alphanumeric()).find(is_model).map(|model| if model == "MI300" { "MI300X" } else { model }.into())
 }
 
 impl Config {

@@ -8,8 +8,8 @@ use cvs_model::health::{Complaint, ComplaintKind, Ending, Exam, Sensor};
 use cvs_model::text::counted;
 
 use super::SUITE;
+use crate::repeats::WRONG_DATA;
 
-pub const WRONG_DATA: &str = "wrong data: ";
 pub const CHECK_THE_GPU: &str = "Drain the node, and have the GPU checked or replaced.";
 const READ_THE_LOG: &str = "Read the tool's log under the step's raw/.";
 const HIDDEN: &str =
@@ -117,7 +117,7 @@ impl Examiner<'_> {
         let refusal = self.complaints(ComplaintKind::Refused).find(|complaint| complaint.device.is_none());
         let gaps = &self.exam.transcript.gaps;
         match (&self.exam.ending, self.complaints(ComplaintKind::Error).next(), refusal) {
-            (Ending::Exited(status @ 129..), ..) => {
+            (Ending::Exited(status @ 129..=192), ..) => {
                 broken(format!("the tool died of signal {}", status - 128))
             }
             (_, _, Some(refusal)) => unknown(format!("it cannot be tested here: {}", refusal.text)),

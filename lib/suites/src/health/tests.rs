@@ -159,3 +159,41 @@ fn a_later_pass_makes_a_failure_intermittent_but_clears_no_wrong_data_and_silenc
     );
     assert_eq!(judged(vec![vec![with(ComplaintKind::NoLink)]]).verdict(), Verdict::Fail);
 }
+
+#[test]
+fn a_gpu_that_was_gone_before_the_run_is_missed() {
+    let mut short = healthy();
+    short.gpus.pop();
+    let assessment = judged(vec![vec![healthy(), short.clone()]]);
+    assert_eq!(assessment.nodes(), [("n0", Status::Pass), ("n1", Status::Unknown)]);
+    short.gpus.iter_mut().for_each(|gpu| gpu.model = "MI300X".into());
+    assert_eq!(judged(vec![vec![short]]).unknowns()[0].summary, "only 7 of 8 GPUs are there to be tested");
+}
+
+fn of_rvs(module: &str, lines: &[&str], result: &str, status: i32) -> Assessment {
+    let mut reader = Reader::default();
+    reader.read("[RESULT] [1.0] Action name :act");
+    reader.read(&format!("[RESULT] [1.0] Module name :{module}"));
+    lines.iter().for_each(|line| reader.read(line));
+    reader.read(&format!("| act | {module} | {result} |"));
+    reader.read("+-----+");
+    let transcript = reader.finish().remove(0).1;
+    judged(vec![vec![Exam { transcript, gpus: Vec::new(), ending: Ending::Exited(status), ..healthy() }]])
+}
+
+#[test]
+fn rvs_fails_a_gpu_for_its_self_check_but_no_node_for_its_own_errors() {
+    let met = "[RESULT] [1.0] [act] [GPU:: 42] GFLOPS 9 Target GFLOPS: 8 met: TRUE";
+    assert_eq!(of_rvs("gst", &[met], "PASS", 0).verdict(), Verdict::Pass);
+    let corrupt = of_rvs("gst", &["[RESULT] [1.0] [act] [GPU:: 42] self-check error 0.5", met], "PASS", 0);
+    assert_eq!(named(&corrupt), ["n0 GPU GPU id 42"]);
+    assert_eq!(of_rvs("gst", &["RVS-ERROR [gst] [act] rocBLAS set-up failed"], "FAIL", 0).exclude(), "");
+    assert_eq!(of_rvs("gst", &["No test levels support for MI210"], "PASS", 255).verdict(), Verdict::Incomplete);
+}
+
+#[test]
+fn pbqts_all_to_all_lines_are_links() {
+    let line = "[RESULT] [1.0] [act] a2a-p2p-bandwidth[ 1/56] [GPU:: 2 - 42 - 0000:05:00.0] [GPU:: 3 - 43 - 0000:15:00.0] 48.500 GBps";
+    let row = &of_rvs("pbqt", &[line], "PASS", 0).vitals[0].rows[0];
+    assert_eq!((row.peer_device.as_deref(), row.value), (Some("0000:15:00.0"), 48.5));
+}

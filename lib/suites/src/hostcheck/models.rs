@@ -46,6 +46,10 @@ pub fn by_id(device_id: u16) -> Option<&'static Model> {
         .find(|model| model.physical_ids.contains(&device_id) || model.virtual_ids.contains(&device_id))
 }
 
+pub fn named(name: &str) -> Option<&'static Model> {
+    MODELS.iter().find(|model| model.name == name)
+}
+
 pub fn of(gpu: &Gpu) -> Option<&'static Model> {
     by_id(gpu.device_id).filter(|_| gpu.vendor == Vendor::Amd)
 }

@@ -20,7 +20,8 @@ const MOST_COMPLAINTS: usize = 200;
 const MOST_PARTS: usize = 1000;
 const CRASHES: [&str; 6] =
     ["Segmentation fault", "core dumped", "Traceback (most recent", "Memory access fault", "FATAL", "ABORT"];
-const REFUSALS: [&str; 9] = [
+const REFUSALS: [&str; 10] = [
+    "no test levels support",
     "permission denied",
     "operation not permitted",
     "a password is required",
@@ -37,6 +38,8 @@ const REFUSALS: [&str; 9] = [
 pub struct Expected {
     /// RVS's actions, or the tests of a file of TransferBench.
     pub parts: Vec<String>,
+    /// RVS chooses the actions itself.
+    pub is_a_level: bool,
     pub lacks_privilege: bool,
     /// RVS has no targets for this model, and runs with its generic ones.
     pub has_generic_targets: bool,

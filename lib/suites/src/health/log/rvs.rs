@@ -29,6 +29,8 @@ pub struct Rvs {
     answered: BTreeSet<String>,
     failed: BTreeSet<String>,
     refused: BTreeSet<String>,
+    /// Those that broke off on an error of RVS's own.
+    broken: BTreeSet<String>,
     /// By action and memory test. Those name no GPU.
     passes: BTreeMap<String, usize>,
     addresses: BTreeMap<String, String>,
@@ -109,7 +111,7 @@ impl Rvs {
     ) {
         let why_not = match self.module(action) {
             "peqt" if expected.lacks_privilege => Some("peqt needs root; add --sudo"),
-            "gst" | "iet" if expected.has_generic_targets && kind == Failed => {
+            "gst" | "iet" | "tst" if expected.has_generic_targets && kind == Failed => {
                 Some("RVS has only generic targets for this GPU, and it missed them")
             }
             _ => None,
@@ -118,8 +120,12 @@ impl Rvs {
             Some(reason) => draft.complain(Refused, None, None, reason),
             None => draft.complain(kind, gpu, None, format!("{action}: {text}").trim_start_matches(": ")),
         }
-        let set = if why_not.is_some() { &mut self.refused } else { &mut self.failed };
-        set.extend((set.len() < MOST_PARTS && kind != Error).then(|| action.into()));
+        let set = match why_not {
+            Some(_) => &mut self.refused,
+            None if kind == Error => &mut self.broken,
+            None => &mut self.failed,
+        };
+        set.extend((set.len() < MOST_PARTS).then(|| action.into()));
     }
 
     fn result(&mut self, action: &str, text: &str, expected: &Expected, draft: &mut Draft) {
@@ -143,7 +149,7 @@ impl Rvs {
         } else if let Some(watts) = number_after(text, "Power(W)") {
             draft.add(of_gpu("power", watts, "W", false));
         } else if let Some(gbps) =
-            number_before(text, "GBps").filter(|_| text.contains("duration") && !text.contains("(*)"))
+            number_before(text, "GBps").filter(|_| (text.contains("duration") || text.starts_with("a2a-p2p")) && !text.contains("(*)"))
         {
             let peer =
                 gpus.get(1).cloned().or(number_after(text, "[CPU::").map(|cpu| format!("CPU {cpu:02}")));
@@ -183,6 +189,9 @@ impl Rvs {
         }
         if verdict == Some(false) {
             self.fail(Failed, action, gpu, text.rsplit("] ").next().unwrap_or(text), expected, draft);
+        } else if text.contains("-check error") {
+            // gst still goes on to say that the target was met.
+            self.fail(WrongData, action, gpu, text.rsplit("] ").next().unwrap_or(text), expected, draft);
         } else if text.starts_with("mem")
             && (text.contains("ERROR:")
                 || text.contains("FAIL")
@@ -219,7 +228,7 @@ impl Rvs {
                 self.summary[usize::from(result == "FAIL")] += 1;
                 self.summed_up.insert(action.into());
                 self.has_ended = false;
-                if result == "FAIL" && !self.failed.contains(action) {
+                if result == "FAIL" && !self.failed.contains(action) && !self.broken.contains(action) {
                     self.fail(Failed, action, None, &format!("{module} failed"), expected, draft);
                 }
                 draft.complaints += usize::from(result == "FAIL");
@@ -346,7 +355,8 @@ impl Parser for Rvs {
         };
         let unlisted =
             self.modules.keys().filter(|action| self.has_ended && !self.summed_up.contains(*action));
-        for action in expected.parts.iter().filter(is_silent).chain(unlisted) {
+        let of_memory = self.modules.keys().filter(|action| expected.is_a_level && self.module(action) == "mem");
+        for action in expected.parts.iter().chain(of_memory).filter(is_silent).chain(unlisted) {
             draft.lacks(format!("a result of the action {action}"));
         }
         if !self.summed_up.is_empty() {
