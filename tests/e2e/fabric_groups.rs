@@ -181,7 +181,9 @@ fn a_slow_scope_a_miscounted_collective_and_a_link_that_fades_in_a_soak_are_foun
         (-75.0..-45.0).contains(&value(measured(&rows, "soak", "drift")[1])),
         "from 100 Mb/s to 40: {rows:?}"
     );
-    let warnings = entries(&soak, "warnings");
+    // Slowing a link drops what was queued on it.
+    let mut warnings = entries(&soak, "warnings");
+    warnings.retain(|warning| !warning.starts_with("nic node02 rail0: tx_dropped"));
     assert!(
         warnings.len() == 1
             && warnings[0].starts_with("nic node04 spare: ")

@@ -21,3 +21,4 @@ mod slurm;
 mod snapshot;
 mod support;
 mod survival;
+mod train;

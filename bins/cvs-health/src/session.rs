@@ -197,7 +197,9 @@ fn examine(
     // A container may hide the bus.
     for seen in visible.iter().flatten() {
         // The bus gives only a number for NVIDIA's.
-        if let Some(gpu) = gpus.iter_mut().find(|gpu| gpu.address == seen.address && gpu.model.starts_with("NVIDIA") && seen.model.starts_with("NVIDIA")) {
+        if let Some(gpu) = gpus.iter_mut().find(|gpu| {
+            gpu.address == seen.address && gpu.model.starts_with("NVIDIA") && seen.model.starts_with("NVIDIA")
+        }) {
             gpu.model = seen.model.clone();
         }
         if gpus.iter().all(|gpu| gpu.address != seen.address) {

@@ -181,10 +181,19 @@ impl Tools<'_> {
             }
             _ => words.iter().map(|&word| word.into()).collect(),
         };
-        if let Some(place) = recipe.command.arguments.iter().position(|word| word == "stdbuf").filter(|_| needs_root && self.flags.sudo) {
+        if let Some(place) = recipe
+            .command
+            .arguments
+            .iter()
+            .position(|word| word == "stdbuf")
+            .filter(|_| needs_root && self.flags.sudo)
+        {
             // We may not signal what root runs, so it carries its own limit.
             let limit = format!("{}s", recipe.limit.as_secs() + 1);
-            recipe.command.arguments.splice(place..place, ["timeout".into(), "--foreground".into(), "--kill-after=3".into(), limit]);
+            recipe.command.arguments.splice(
+                place..place,
+                ["timeout".into(), "--foreground".into(), "--kill-after=3".into(), limit],
+            );
         }
         Ok(Recipe { command: recipe.command.with(arguments), ..recipe })
     }
@@ -201,9 +210,8 @@ impl Tools<'_> {
             recipe.limit = self.hbm_time() + Duration::from_mins(2);
         }
         // CVS's sample names a directory of root's, from which we could not read the results.
-        let may_write = |directory: &PathBuf| {
-            self.flags.common.run.dry_run || fs::create_dir_all(directory).is_ok()
-        };
+        let may_write =
+            |directory: &PathBuf| self.flags.common.run.dry_run || fs::create_dir_all(directory).is_ok();
         let given = self
             .config
             .text(Tool::Agfhc, "log_dir")
@@ -245,7 +253,11 @@ impl Tools<'_> {
                 Ending::Skipped(reason.into())
             }
         };
-        let runs_a_level = || self.level() > 0 && self.has_levels(program) && self.configuration(program, &format!("levels/rvs_level_{}.conf", self.level())).is_some();
+        let runs_a_level = || {
+            self.level() > 0
+                && self.has_levels(program)
+                && self.configuration(program, &format!("levels/rvs_level_{}.conf", self.level())).is_some()
+        };
         if case.name == cases::LEVEL {
             recipe.expected.is_a_level = true;
             let words = ["-r".into(), self.level().to_string()]

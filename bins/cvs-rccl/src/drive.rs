@@ -8,7 +8,7 @@ use cvs_judge::check::Status;
 use cvs_launch::observer::Observer;
 use cvs_launch::slurm::Allocation;
 use cvs_launch::supervisor::{Supervisor, shell_line};
-use cvs_launch::task;
+use cvs_launch::{driver, task};
 use cvs_model::collective::Attempt;
 use cvs_model::plan::Launch;
 use cvs_model::record::Record;
@@ -28,7 +28,7 @@ use crate::plan::{self, Request};
 use crate::results::Results;
 use crate::series::Series;
 use crate::site::{self, Site};
-use crate::{PROGRAM, recorder, warn};
+use crate::{PROGRAM, warn};
 
 /// What a dry run supposes of a node that nothing describes.
 const USUAL_GPUS: u32 = 8;
@@ -105,7 +105,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
 }
 
 fn verdict(run_dir: &Path, step: &str) -> u8 {
-    recorder::verdict(run_dir, step).unwrap_or_else(|error| terminal::complain(PROGRAM, &error, INCOMPLETE))
+    driver::verdict(run_dir, step).unwrap_or_else(|error| terminal::complain(PROGRAM, &error, INCOMPLETE))
 }
 
 fn layout(settings: &Settings) -> &Layout {
@@ -196,7 +196,7 @@ impl Driver<'_> {
         let settings = self.request.settings(&descriptions, notes)?;
         let ports =
             plan::shared(descriptions.values().map(|node| &node.back_end_ports)).cloned().unwrap_or_default();
-        let mut writer = recorder::begin(self.step, &self.request.nodes(), &settings, notes.clone())?;
+        let mut writer = driver::begin(self.step, &self.request.nodes(), &settings, notes.clone())?;
         save(&mut writer, baselines)?;
         outline(&settings).lines().for_each(remark);
         rccl::foresee(&settings).iter().for_each(|warning| warn(warning));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cvs_launch::flags::RunFlags;
-use cvs_launch::task;
+use cvs_launch::{driver, task};
 use cvs_model::collective::{Attempt, Ending};
 use cvs_model::plan::Launch;
 use cvs_model::record::Record;
@@ -18,8 +18,6 @@ use cvs_suites::rccl::log::Reader;
 use cvs_suites::rccl::plan::{Case, Settings, UNNAMED};
 use cvs_suites::rccl::saved::{self, Saved, SavedFile};
 use cvs_suites::rccl::{Config, SUITE};
-
-use crate::recorder;
 
 /// Enough to tell a result file from a log.
 const HEAD_BYTES: u64 = 4096;
@@ -115,10 +113,10 @@ pub fn run(flags: &Flags) -> Result<u8> {
     let step = StepDir::join(&run_dir, &step_id, &Launch::now(SUITE, nodes.clone(), task::arguments()))?;
     let settings =
         Settings { cases, least_ranks: asked_ranks(&config), limits: config.limits, ..Settings::default() };
-    let mut writer = recorder::begin(&step, &nodes, &settings, notes)?;
+    let mut writer = driver::begin(&step, &nodes, &settings, notes)?;
     attempts.into_iter().try_for_each(|attempt| writer.append(&Record::Collective(Box::new(attempt))))?;
     writer.finish()?;
-    recorder::verdict(&run_dir, &step_id)
+    driver::verdict(&run_dir, &step_id)
 }
 
 fn asked_ranks(config: &Config) -> Option<u32> {

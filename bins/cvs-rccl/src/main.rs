@@ -10,7 +10,6 @@ mod launch;
 mod pairwise;
 mod plan;
 mod rank;
-mod recorder;
 mod results;
 mod series;
 mod site;

@@ -1,4 +1,4 @@
-//! The geometry of a chart against message size or time. The template turns it into SVG.
+//! The geometry of a chart against message size, time or step. The template turns it into SVG.
 
 use cvs_model::size;
 use cvs_model::text::figure;
@@ -53,6 +53,7 @@ fn ticks(least: f64, most: f64, is_logarithmic: bool) -> Vec<f64> {
 pub enum Axis {
     Bytes,
     Seconds,
+    Steps,
 }
 
 impl Axis {
@@ -61,15 +62,26 @@ impl Axis {
     }
 
     fn text(self, at: u64) -> String {
-        if self == Axis::Bytes {
-            size::format(at)
-        } else {
-            format!("{}:{:02}:{:02}", at / 3600, at / 60 % 60, at % 60)
+        match self {
+            Axis::Bytes => size::format(at),
+            Axis::Seconds => format!("{}:{:02}:{:02}", at / 3600, at / 60 % 60, at % 60),
+            Axis::Steps => at.to_string(),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Axis::Bytes => "Message size (bytes)",
+            Axis::Seconds => "Time",
+            Axis::Steps => "Step",
         }
     }
 
     fn labelled(self, first: f64, last: f64) -> Vec<u64> {
-        if self == Axis::Seconds {
+        if self == Axis::Steps {
+            let step = (ticks(0.0, last - first, false)[1] as u64).max(1);
+            return ((first as u64).next_multiple_of(step)..=last as u64).step_by(step as usize).collect();
+        } else if self == Axis::Seconds {
             let step = [1, 5, 15, 60, 300, 900, 3600]
                 .into_iter()
                 .find(|&step| last / f64::from(step) < 7.0)
@@ -114,8 +126,8 @@ pub fn of(quantity: &Quantity, axis: Axis, lines: &[Line], mut limits: Vec<Limit
         json!({"label": line.label, "hue": line.hue, "is_judged": line.is_judged, "marks": marks})
     };
     Some(json!({
-        "title": format!("{} ({})", quantity.name, quantity.unit),
-        "axis": if axis == Axis::Bytes { "Message size (bytes)" } else { "Time" },
+        "title": format!("{} ({})", quantity.name, quantity.unit).trim_end_matches(" ()"),
+        "axis": axis.name(),
         "edges": {"left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
         "x_ticks": Vec::from_iter(axis.labelled(first, last).into_iter().map(|at| json!({"at": x(at), "text": axis.text(at)}))),
         "y_ticks": Vec::from_iter(ticks.iter().map(|&tick| json!({"at": y(tick), "text": cvs_model::record::rounded(tick).to_string()}))),

@@ -3,15 +3,18 @@
 use anyhow::Result;
 use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{Check, Status};
+use cvs_judge::course::Course;
 use cvs_judge::sweep::Sweep;
 use cvs_judge::transfers::{Transfers, unit_of};
 use cvs_judge::vitals::Vitals;
 use cvs_model::hostlist;
 use cvs_model::record::rounded;
 use cvs_model::text::printable;
+use cvs_model::training::Flaw;
 use polars::prelude::*;
 
 use crate::bars::{self, Bars};
+use crate::courses::SERIES;
 use crate::table::{Series, Table};
 
 /// Text that a spreadsheet would run as a formula gets a leading apostrophe.
@@ -52,7 +55,43 @@ pub fn render(assessment: &Assessment, table: &Table) -> Result<Vec<u8>> {
     for sweep in &assessment.sweeps {
         CsvWriter::new(&mut bytes).include_header(false).finish(&mut points(sweep)?)?;
     }
+    for course in &assessment.courses {
+        CsvWriter::new(&mut bytes).include_header(false).finish(&mut training(course)?)?;
+    }
     Ok(bytes)
+}
+
+/// A row for each value of each step, then one for each figure of the whole run.
+fn training(course: &Course) -> Result<DataFrame> {
+    let mut rows = Vec::new();
+    for step in &course.steps {
+        let variant = format!("step={} {}", step.number, course.variant);
+        for (metric, _, unit, value) in SERIES {
+            let value = value(step)
+                .or((metric == "loss" && step.flaw == Some(Flaw::LossNotFinite)).then_some(f64::NAN));
+            let status = if step.flaw.is_some() { Status::Fail } else { course.status };
+            rows.extend(value.map(|value| (variant.clone(), metric, value, unit, status)));
+        }
+    }
+    let variant = format!("summary {}", course.variant);
+    rows.extend(course.figures.iter().map(|figure| {
+        (variant.clone(), figure.metric, figure.value, figure.unit, figure.status.max(course.status))
+    }));
+    let constant = |name, value: &str| texts(name, rows.iter().map(|_| Some(value)));
+    Ok(DataFrame::new_infer_height(vec![
+        constant("suite", course.suite),
+        constant("test", &course.test),
+        constant("node", &hostlist::fold(&course.nodes)),
+        constant("peer", ""),
+        constant("device", ""),
+        constant("peer_device", ""),
+        constant("size_bytes", ""),
+        texts("variant", rows.iter().map(|row| Some(row.0.trim_end()))),
+        texts("metric", rows.iter().map(|row| Some(row.1))),
+        Column::new("value".into(), Vec::from_iter(rows.iter().map(|row| row.2))),
+        texts("unit", rows.iter().map(|row| Some(row.3))),
+        texts("status", rows.iter().map(|row| Some(row.4.name()))),
+    ])?)
 }
 
 /// A row for each value, and one for its sum where it has one.

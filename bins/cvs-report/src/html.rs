@@ -28,6 +28,7 @@ pub fn render(runs: &[Run], assessment: &Assessment, table: &Table) -> Result<Ve
     environment.add_template("chart.html", include_str!("../page/chart.html"))?;
     environment.add_template("transfers.html", include_str!("../page/transfers.html"))?;
     environment.add_template("vitals.html", include_str!("../page/vitals.html"))?;
+    environment.add_template("courses.html", include_str!("../page/courses.html"))?;
     environment.add_template("sweeps.html", include_str!("../page/sweeps.html"))?;
 
     let (grid, details) = grid(runs, assessment);
@@ -53,6 +54,7 @@ pub fn render(runs: &[Run], assessment: &Assessment, table: &Table) -> Result<Ve
         "sweeps": crate::sweeps::context(assessment),
         "transfers": crate::transfers::context(assessment),
         "vitals": crate::vitals::context(assessment),
+        "courses": crate::courses::context(assessment),
         "steps": steps(runs),
         "version": env!("CARGO_PKG_VERSION"),
         "style": include_str!("../page/report.css"),

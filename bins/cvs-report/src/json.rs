@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use cvs_judge::assessment::{Assessment, Verdict};
 use cvs_judge::check::Status;
+use cvs_judge::course::Course;
 use cvs_judge::finding::Finding;
 use cvs_judge::sweep::{Collected, Ranking, Sweep};
 use serde::Serialize;
@@ -31,6 +32,7 @@ struct Report<'a> {
     sweeps: &'a [Sweep],
     rankings: &'a [Ranking],
     collected: &'a [Collected],
+    training: &'a [Course],
 }
 
 pub fn render(assessment: &Assessment) -> Result<Vec<u8>> {
@@ -50,6 +52,7 @@ pub fn render(assessment: &Assessment) -> Result<Vec<u8>> {
         sweeps: &assessment.sweeps,
         rankings: &assessment.rankings,
         collected: &assessment.collected,
+        training: &assessment.courses,
     };
     Ok((serde_json::to_string_pretty(&report)? + "\n").into_bytes())
 }

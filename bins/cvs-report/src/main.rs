@@ -2,6 +2,7 @@
 
 mod bars;
 mod chart;
+mod courses;
 mod csv;
 mod heatmap;
 mod html;

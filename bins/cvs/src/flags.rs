@@ -22,7 +22,7 @@ pub struct Flags {
     #[command(flatten)]
     pub run: RunFlags,
 
-    /// How long a step may make no progress [default: 120; 300 for RCCL]
+    /// How long a step may make no progress [default: 120; 300 for RCCL, 600 for training]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub timeout: Option<Duration>,
 

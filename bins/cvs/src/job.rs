@@ -96,16 +96,17 @@ impl<'a> Job<'a> {
                 Vec::from_iter((flags.quick && suite.is_fabric()).then(|| "--sparse".into()))
             }
             Start::Here(mode) => {
-                let launcher =
-                    flags.launcher.map(|launcher| format!("--launcher={launcher:?}").to_lowercase());
+                let launcher = flags
+                    .launcher
+                    .filter(|_| suite.is_rccl())
+                    .map(|launcher| format!("--launcher={launcher:?}").to_lowercase());
                 mode.iter().map(|&flag| flag.into()).chain(launcher).collect()
             }
         };
-        // The host checks compare no pairs, and so have no use for scopes.
-        let files = flags
-            .file_flags()?
-            .into_iter()
-            .filter(|flag| suite.start != Start::OnEachNode || !flag.starts_with("--scopes"));
+        // The others compare no pairs, and so have no use for scopes.
+        let files = flags.file_flags()?.into_iter().filter(|flag| {
+            suite.start == Start::AsMpiRanks || suite.is_rccl() || !flag.starts_with("--scopes")
+        });
         let is_new = |flag: &String| !flags.passes_on(flag.split('=').next().unwrap_or_default());
         Ok(CommandLine::new([
             sibling(suite.binary)?,

@@ -79,7 +79,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
         Ok(verdict) => verdict,
         Err(error) => terminal::complain("cvs", &error, INCOMPLETE),
     };
-    if jobs.iter().any(|job| matches!(job.suite.start, Start::Here(_))) {
+    if jobs.iter().any(|job| job.suite.is_rccl()) {
         copy_report(&run_dir);
     }
     Ok(verdict)

@@ -50,6 +50,14 @@ const HEALTH: Suite = Suite {
     longest_timeout: Duration::MAX,
 };
 
+const TRAIN: Suite = Suite {
+    name: "train",
+    aliases: &[],
+    about: "Llama training with JAX and Megatron, on each node and on all together",
+    binary: "cvs-train",
+    ..RCCL
+};
+
 /// One of CVS's suites, which is a case of ours.
 const fn of_health(name: &'static str, about: &'static str) -> Suite {
     Suite { name, about, ..HEALTH }
@@ -65,7 +73,7 @@ const fn installer(name: &'static str, binary: &'static str, tool: &'static [&'s
     }
 }
 
-pub static SUITES: [Suite; 16] = [
+pub static SUITES: [Suite; 19] = [
     Suite {
         name: "hostcheck",
         aliases: &[],
@@ -120,6 +128,19 @@ pub static SUITES: [Suite; 16] = [
         start: Start::Here(&["--pairwise"]),
         ..RCCL
     },
+    TRAIN,
+    Suite {
+        name: "train_jax",
+        about: "The same with JAX (MaxText) only",
+        start: Start::Here(&["--within=jax"]),
+        ..TRAIN
+    },
+    Suite {
+        name: "train_megatron",
+        about: "The same with Megatron only",
+        start: Start::Here(&["--within=megatron"]),
+        ..TRAIN
+    },
     installer("install_agfhc", "cvs-health", &["agfhc"]),
     installer("install_transferbench", "cvs-health", &["transferbench"]),
     installer("install_rvs", "cvs-health", &["rvs"]),
@@ -140,6 +161,10 @@ impl Suite {
 
     pub fn is_health(&self) -> bool {
         self.binary == HEALTH.binary
+    }
+
+    pub fn is_rccl(&self) -> bool {
+        self.binary == RCCL.binary
     }
 
     pub fn is_fabric(&self) -> bool {

@@ -7,6 +7,7 @@ use cvs_model::hostlist;
 use serde::Serialize;
 
 use crate::check::{Check, Status};
+use crate::course::Course;
 use crate::figures::Figures;
 use crate::finding::{self, Finding};
 use crate::pairwise::Matrix;
@@ -56,6 +57,7 @@ pub struct Assessment {
     pub vitals: Vec<Vitals>,
     pub telemetry: Vec<Telemetry>,
     pub sweeps: Vec<Sweep>,
+    pub courses: Vec<Course>,
     pub rankings: Vec<Ranking>,
     pub collected: Vec<Collected>,
     pub findings: Vec<Finding>,
@@ -125,6 +127,7 @@ impl Assessment {
         self.vitals.extend(other.vitals);
         self.telemetry.extend(other.telemetry);
         self.sweeps.extend(other.sweeps);
+        self.courses.extend(other.courses);
         self.rankings.extend(other.rankings);
         self.collected.extend(other.collected);
         self.findings.extend(other.findings);

@@ -2,6 +2,7 @@
 
 pub mod assessment;
 pub mod check;
+pub mod course;
 pub mod diagnosis;
 pub mod figures;
 pub mod finding;

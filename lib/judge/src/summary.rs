@@ -1,5 +1,7 @@
 //! An assessment as plain text: the verdict, then what to fix.
 
+use std::collections::BTreeMap;
+
 use cvs_model::text::{counted, figure, printable, shortened};
 use cvs_model::{hostlist, size};
 
@@ -116,6 +118,20 @@ fn measured(lines: &mut Vec<String>, assessment: &Assessment) {
             &vitals.unit,
         );
     }
+    let mut trained: BTreeMap<_, Vec<f64>> = BTreeMap::new();
+    for course in &assessment.courses {
+        for figure in
+            course.figures.iter().filter(|figure| figure.metric.ends_with("_per_gpu") || figure.unit == "%")
+        {
+            trained
+                .entry((&course.test, &course.variant, figure.metric, figure.unit))
+                .or_default()
+                .push(figure.value);
+        }
+    }
+    trained
+        .into_iter()
+        .for_each(|((test, variant, metric, unit), values)| add([test, variant, metric], values, unit));
     let width = entries.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
     lines.extend([String::new(), "Measured:".into()].into_iter().filter(|_| !entries.is_empty()));
     lines.extend(entries.iter().map(|(name, range)| format!("  {name:<width$}  {range}")));

@@ -1,6 +1,8 @@
 //! Starting work and knowing where it runs: Slurm, MPI launchers, the supervisor and the shared flags.
 
 pub mod build;
+pub mod container;
+pub mod driver;
 pub mod flags;
 pub mod greeting;
 pub mod identity;

@@ -17,3 +17,4 @@ pub mod size;
 pub mod snapshot;
 pub mod terminal;
 pub mod text;
+pub mod training;

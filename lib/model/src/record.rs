@@ -7,6 +7,7 @@ use crate::health::Exam;
 use crate::host::Host;
 use crate::perftest::Side;
 use crate::snapshot::Observation;
+use crate::training::Part;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,6 +23,7 @@ pub enum Record {
     Trouble(Trouble),
     Collective(Box<Attempt>),
     Exam(Box<Exam>),
+    Training(Box<Part>),
     Perftest(Box<Side>),
     /// Rank 0 saw the last round of this case of the plan end, retests and all.
     CaseEnded(usize),

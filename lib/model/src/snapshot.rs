@@ -82,6 +82,8 @@ pub struct Description {
     pub switches: Vec<String>,
     /// As a job sees them, so each partition counts.
     pub gpus: u32,
+    #[serde(default)]
+    pub gpu_model: Option<String>,
     /// The active ports of the NICs that serve the GPUs, such as `mlx5_0:1`.
     pub back_end_ports: Vec<String>,
     /// `thor`, `connectx` or `ainic`.

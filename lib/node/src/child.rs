@@ -2,7 +2,7 @@
 
 use std::io::{BufReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{ChildStdin, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -30,6 +30,8 @@ pub struct CommandLine {
     pub set: Vec<(String, String)>,
     /// Its standard input.
     pub input: Option<String>,
+    /// Its standard input stays open and silent until we stop it or die, so that it can tell.
+    pub has_lifeline: bool,
 }
 
 impl CommandLine {
@@ -53,6 +55,7 @@ pub struct Child {
     group: Pid,
     events: Receiver<Event>,
     ended: Option<(ExitStatus, Instant)>,
+    lifeline: Option<ChildStdin>,
 }
 
 impl Child {
@@ -65,12 +68,17 @@ impl Child {
         let mut child = builder
             .envs(command.set.clone())
             .args(arguments)
-            .stdin(if command.input.is_some() { Stdio::piped() } else { Stdio::null() })
+            .stdin(if command.input.is_some() || command.has_lifeline {
+                Stdio::piped()
+            } else {
+                Stdio::null()
+            })
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0)
             .spawn()
             .with_context(|| format!("cannot run {program}"))?;
+        let lifeline = child.stdin.take_if(|_| command.has_lifeline);
         if let Some((mut pipe, input)) = child.stdin.take().zip(command.input.clone()) {
             thread::spawn(move || pipe.write_all(input.as_bytes()));
         }
@@ -79,7 +87,7 @@ impl Child {
         forward(child.stderr.take(), sender.clone(), Event::Stderr);
         let group = Pid::from_raw(child.id() as i32);
         thread::spawn(move || child.wait().map(|status| sender.send(Event::Ended(status)).is_ok()));
-        Ok(Child { group, events, ended: None })
+        Ok(Child { group, events, ended: None, lifeline })
     }
 
     pub fn id(&self) -> i32 {
@@ -104,6 +112,7 @@ impl Child {
     /// Ends the child's group. A process in a wedged driver survives even SIGKILL, so we then stop waiting.
     /// Gives whether it is gone.
     pub fn stop(mut self) -> bool {
+        self.lifeline.take();
         for signal in [Signal::SIGTERM, Signal::SIGKILL] {
             let sent = Instant::now();
             // The leader's children may outlast it, so the group gets both signals.

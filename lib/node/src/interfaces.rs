@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 
 use cvs_model::snapshot::{Counters, Owner, Source};
 use nix::net::if_::InterfaceFlags;
@@ -33,6 +33,15 @@ pub fn with_addresses() -> Vec<Interface> {
         Some(Interface { name: entry.interface_name, address: address?, subnet: address? & mask?, has_link })
     };
     all.filter_map(interface).filter(|interface| !interface.address.is_loopback()).collect()
+}
+
+/// The address of another host, and the interface by which it is reached. Nothing is sent.
+pub fn towards(host: &str) -> Option<(Ipv4Addr, Interface)> {
+    (host, 9).to_socket_addrs().ok()?.find_map(|peer| {
+        let (SocketAddr::V4(peer), socket) = (peer, UdpSocket::bind("0.0.0.0:0").ok()?) else { return None };
+        let own = socket.connect(peer).and_then(|()| socket.local_addr()).ok()?.ip();
+        Some((*peer.ip(), with_addresses().into_iter().find(|interface| own == interface.address)?))
+    })
 }
 
 /// The interfaces that have a default route.

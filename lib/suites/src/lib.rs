@@ -9,6 +9,7 @@ pub mod rccl;
 mod repairs;
 mod repeats;
 mod stories;
+pub mod train;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,8 +22,15 @@ use cvs_model::rundir::{RankFile, Run, Step};
 
 pub use absences::ROLL_CALL;
 
-const SUITES: [&str; 6] =
-    [hostcheck::SUITE, hostcheck::snapshot::SUITE, health::SUITE, fabric::SUITE, ibperf::SUITE, rccl::SUITE];
+const SUITES: [&str; 7] = [
+    hostcheck::SUITE,
+    hostcheck::snapshot::SUITE,
+    health::SUITE,
+    fabric::SUITE,
+    ibperf::SUITE,
+    rccl::SUITE,
+    train::SUITE,
+];
 
 /// Limits that take the place of those with which a run was made.
 #[derive(Default)]
@@ -33,6 +41,7 @@ pub struct Overrides {
     health: Option<health::Limits>,
     ibperf: Option<ibperf::Config>,
     rccl: Option<rccl::Config>,
+    train: Option<train::Config>,
     notes: Vec<String>,
 }
 
@@ -40,9 +49,9 @@ impl Overrides {
     pub fn load(file: &ConfigFile) -> Result<Overrides> {
         let (host, waivers) = (hostcheck::Config::load(file)?, hostcheck::load_waivers(file)?);
         let (fabric, rccl) = (fabric::Config::load(file)?, rccl::Config::load(file)?);
-        let ibperf = ibperf::Config::load(file)?;
+        let (ibperf, train) = (ibperf::Config::load(file)?, train::Config::load(file)?);
         let health = health::Config::load(file)?.map(|config| config.limits);
-        Ok(Overrides { host, waivers, health, fabric, ibperf, rccl, notes: file.warnings() })
+        Ok(Overrides { host, waivers, health, fabric, ibperf, rccl, train, notes: file.warnings() })
     }
 }
 
@@ -77,6 +86,7 @@ fn assess_steps(steps: &[&Step], overrides: &Overrides) -> Assessment {
     assessment.absorb(fabric::assess(&of_suite(steps, fabric::SUITE), overrides));
     assessment.absorb(ibperf::assess(&of_suite(steps, ibperf::SUITE), overrides));
     assessment.absorb(rccl::assess(&of_suite(steps, rccl::SUITE), overrides));
+    assessment.absorb(train::assess(&of_suite(steps, train::SUITE), overrides));
     assessment.absorb(hostcheck::snapshot::assess_steps(&of_suite(steps, hostcheck::snapshot::SUITE)));
     assessment
 }

@@ -36,4 +36,3 @@ pub fn supersede(earlier: Vec<Check>, mut later: Vec<Check>) -> Vec<Check> {
     }
     later
 }
-

@@ -70,7 +70,12 @@ fn p11_every_case_runs_from_the_job_script_and_from_srun() {
         assert!(of_job.contains(words), "no {words} in {of_job}");
     }
     assert!(!of_job.contains("sudo") && !of_job.contains("recipe-info"));
-    assert!(of_root.contains("$ sudo -n env timeout --foreground --kill-after=3 25201s stdbuf -oL rocm/bin/rvs -r 4 -d 3"), "{of_root}");
+    assert!(
+        of_root.contains(
+            "$ sudo -n env timeout --foreground --kill-after=3 25201s stdbuf -oL rocm/bin/rvs -r 4 -d 3"
+        ),
+        "{of_root}"
+    );
 }
 
 #[test]

@@ -122,6 +122,7 @@ impl Scratch {
             "cvs-ibperf",
             "cvs-rccl",
             "cvs-report",
+            "cvs-train",
             "libfaulty_mpi.so",
             "libgpu_stand_in.so",
             "perftest-stand-in",
@@ -208,7 +209,8 @@ impl Scratch {
     /// Makes `run` the sample of a suite, less its raw logs.
     pub fn keep_as_sample(&self, suite: &str) {
         let sample = checkout().join(format!("tests/samples/format-{}-{suite}", cvs_model::rundir::FORMAT));
-        let copy = "rm -rf run/steps/*/raw run/*.html run/*.xlsx \"$sample\"; cp -r run \"$sample\"";
+        let copy =
+            "rm -rf run/steps/*/{raw,snapshots} run/*.html run/*.xlsx \"$sample\"; cp -r run \"$sample\"";
         self.sh(&format!("sample='{}'; {copy}", sample.display())).exits(0);
     }
 

@@ -111,7 +111,8 @@ impl Gpu {
     pub(super) fn repeat(&self, times: u32, mut copy: impl FnMut() -> Result<()>) -> Result<()> {
         self.select()?;
         // Copies that did start must end before their buffers may go.
-        let (started, ended) = ((0..times).try_for_each(|_| copy()), unsafe { self.runtime.wait(self.stream) });
+        let (started, ended) =
+            ((0..times).try_for_each(|_| copy()), unsafe { self.runtime.wait(self.stream) });
         // After a fault, a library's next call fails with a status that hides it.
         if ended.as_ref().is_err_and(|error| error.is_device_fault) { ended } else { started.and(ended) }
     }

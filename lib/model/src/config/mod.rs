@@ -17,10 +17,36 @@ pub const MAX_BYTES: u64 = 4 << 20;
 const MAX_WARNINGS: usize = 20;
 
 /// The top-level keys that we read.
-const SECTIONS: [&str; 9] =
-    ["host", "health", "agfhc", "transferbench", "rvs", "fabric", "ibperf", "rccl", "waivers"];
-/// Those of CVS's other suites, which may share a file with ours.
-const OTHER_SECTIONS: [&str; 3] = ["preflight", "config", "model_params"];
+const SECTIONS: [&str; 13] = [
+    "host",
+    "health",
+    "agfhc",
+    "transferbench",
+    "rvs",
+    "fabric",
+    "ibperf",
+    "rccl",
+    "train",
+    "config",
+    "model_params",
+    "training",
+    "waivers",
+];
+/// Those that CVS's files have beside them.
+const OTHER_SECTIONS: [&str; 12] = [
+    "preflight",
+    "schema_version",
+    "framework",
+    "gpu_arch",
+    "enforce_thresholds",
+    "threshold_json",
+    "container",
+    "sweep",
+    "loss_curve",
+    "scaling_baseline",
+    "paths",
+    "model",
+];
 
 pub struct ConfigFile {
     name: String,
@@ -67,6 +93,19 @@ impl ConfigFile {
         let known = SECTIONS.into_iter().chain(OTHER_SECTIONS).collect();
         Section { known, ..file.top() }.finish();
         Ok(file)
+    }
+
+    /// A file that this one names, whose top-level keys are the user's to choose.
+    pub fn beside(&self, name: &str) -> Result<ConfigFile> {
+        let path = Path::new(&self.name).with_file_name("").join(name);
+        let (name, text) = (path.display().to_string(), text::read_file(&path, MAX_BYTES)?);
+        let entries = syntax::parse(&text).map_err(|error| anyhow!("{name}: {error}"))?;
+        Ok(ConfigFile {
+            name,
+            entries,
+            placeholders: self.placeholders.clone(),
+            warnings: RefCell::default(),
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -267,6 +306,27 @@ impl<'a> Member<'_, 'a> {
 
     pub fn is_null(&self) -> bool {
         self.entry.value == Value::Null
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entry.value.is_empty()
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.entry.value, Value::List(_))
+    }
+
+    pub fn is_section(&self) -> bool {
+        matches!(self.entry.value, Value::Object(_))
+    }
+
+    /// Whether it is still CVS's `<changeme>`.
+    pub fn is_unfilled(&self) -> bool {
+        matches!(&self.entry.value, Value::Scalar(text) if text.to_lowercase().contains("<changeme>"))
+    }
+
+    pub fn sections(&self) -> Result<Vec<Section<'a>>> {
+        self.entry.value.items().iter().map(|item| self.section.object(self.entry, item)).collect()
     }
 
     pub fn get<T>(&self, parse: impl Parse<T>) -> Result<T> {

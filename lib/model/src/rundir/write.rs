@@ -112,6 +112,10 @@ impl StepDir {
             .with_context(|| cannot_write(&path))
     }
 
+    pub fn raw_path_of_rank(&self, node: &str, rank: u32, name: &str) -> PathBuf {
+        self.raw_path(&format!("{}.{name}", file_stem(node, rank)))
+    }
+
     /// Starts a file under `raw/` that belongs to one rank.
     pub fn raw_file_of_rank(&self, node: &str, rank: u32, name: &str) -> Result<File> {
         self.raw_file(&format!("{}.{name}", file_stem(node, rank)))

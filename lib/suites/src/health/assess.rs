@@ -138,7 +138,8 @@ fn missing_gpus(examiner: &Examiner, most_of_model: &BTreeMap<&str, usize>) -> O
     let board = models::named(model).and_then(|model| model.board).filter(|board| 2 * present > *board);
     let due = board.max(most_of_model.get(model).copied().filter(|most| 2 * present > *most))?;
     let detail = format!("only {present} of {due} GPUs are there to be tested");
-    (present < due).then(|| examiner.check(Status::Unknown, detail).with_advice("See what cvs run hostcheck says."))
+    (present < due)
+        .then(|| examiner.check(Status::Unknown, detail).with_advice("See what cvs run hostcheck says."))
 }
 
 pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {

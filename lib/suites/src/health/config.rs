@@ -119,7 +119,9 @@ fn model_in(file_name: &str) -> Option<String> {
             .and_then(|rest| rest.get(..3))
             .is_some_and(|number| number.parse::<u16>().is_ok())
     };
-    name.split(|letter: char| !letter.is_ascii_alphanumeric()).find(is_model).map(|model| if model == "MI300" { "MI300X" } else { model }.into())
+    name.split(|letter: char| !letter.is_ascii_alphanumeric())
+        .find(is_model)
+        .map(|model| if model == "MI300" { "MI300X" } else { model }.into())
 }
 
 impl Config {

@@ -188,12 +188,16 @@ fn rvs_fails_a_gpu_for_its_self_check_but_no_node_for_its_own_errors() {
     let corrupt = of_rvs("gst", &["[RESULT] [1.0] [act] [GPU:: 42] self-check error 0.5", met], "PASS", 0);
     assert_eq!(named(&corrupt), ["n0 GPU GPU id 42"]);
     assert_eq!(of_rvs("gst", &["RVS-ERROR [gst] [act] rocBLAS set-up failed"], "FAIL", 0).exclude(), "");
-    assert_eq!(of_rvs("gst", &["No test levels support for MI210"], "PASS", 255).verdict(), Verdict::Incomplete);
+    assert_eq!(
+        of_rvs("gst", &["No test levels support for MI210"], "PASS", 255).verdict(),
+        Verdict::Incomplete
+    );
 }
 
 #[test]
 fn pbqts_all_to_all_lines_are_links() {
     let line = "[RESULT] [1.0] [act] a2a-p2p-bandwidth[ 1/56] [GPU:: 2 - 42 - 0000:05:00.0] [GPU:: 3 - 43 - 0000:15:00.0] 48.500 GBps";
-    let row = &of_rvs("pbqt", &[line], "PASS", 0).vitals[0].rows[0];
+    let assessment = of_rvs("pbqt", &[line], "PASS", 0);
+    let row = &assessment.vitals.iter().find(|vitals| vitals.metric == "link_bw").unwrap().rows[0];
     assert_eq!((row.peer_device.as_deref(), row.value), (Some("0000:15:00.0"), 48.5));
 }

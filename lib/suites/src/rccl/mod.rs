@@ -13,7 +13,7 @@ pub mod plan;
 mod references;
 pub mod result_files;
 pub mod saved;
-mod signatures;
+pub(crate) mod signatures;
 mod soundness;
 mod step;
 pub mod sweep;

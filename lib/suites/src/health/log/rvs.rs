@@ -148,8 +148,8 @@ impl Rvs {
             draft.add(of_gpu("target_gflops", target, "GFLOPS", false));
         } else if let Some(watts) = number_after(text, "Power(W)") {
             draft.add(of_gpu("power", watts, "W", false));
-        } else if let Some(gbps) =
-            number_before(text, "GBps").filter(|_| (text.contains("duration") || text.starts_with("a2a-p2p")) && !text.contains("(*)"))
+        } else if let Some(gbps) = number_before(text, "GBps")
+            .filter(|_| (text.contains("duration") || text.starts_with("a2a-p2p")) && !text.contains("(*)"))
         {
             let peer =
                 gpus.get(1).cloned().or(number_after(text, "[CPU::").map(|cpu| format!("CPU {cpu:02}")));
@@ -355,7 +355,8 @@ impl Parser for Rvs {
         };
         let unlisted =
             self.modules.keys().filter(|action| self.has_ended && !self.summed_up.contains(*action));
-        let of_memory = self.modules.keys().filter(|action| expected.is_a_level && self.module(action) == "mem");
+        let of_memory =
+            self.modules.keys().filter(|action| expected.is_a_level && self.module(action) == "mem");
         for action in expected.parts.iter().chain(of_memory).filter(is_silent).chain(unlisted) {
             draft.lacks(format!("a result of the action {action}"));
         }

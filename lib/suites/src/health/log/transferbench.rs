@@ -167,8 +167,10 @@ impl TransferBench {
                 "host_bw"
             };
             // Copies within one GPU differ by an eighth between healthy ones.
-            let is_comparable =
-                is_gpu(from) && from != to && arrow != "<->" && (metric != "host_bw" || variant == "unidirectional");
+            let is_comparable = is_gpu(from)
+                && from != to
+                && arrow != "<->"
+                && (metric != "host_bw" || variant == "unidirectional");
             match cell {
                 Some(value) => draft.add(of_link(metric, &variant, (from, to), *value, is_comparable)),
                 None if metric == "link_bw" => {

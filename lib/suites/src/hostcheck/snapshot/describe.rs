@@ -20,6 +20,7 @@ pub fn describe(now: &Now, host_name: String, firewall: String) -> Description {
         host_name,
         switches: Vec::new(),
         gpus: partitions.max(host.gpus.iter().flatten().count()) as u32,
+        gpu_model: host.gpus.iter().flatten().next().map(models::name),
         back_end_ports: back_end_ports(host).into_iter().filter(|port| port.1).map(|port| port.0).collect(),
         nic_model: host.nics.iter().flatten().filter(|nic| node.role(nic) != Role::Other).find_map(model),
         host: host_lines(host),

@@ -1,5 +1,6 @@
-//! The step in the run directory, for a live run or an import, and the verdict on it.
+//! What the binaries share that launch their own steps: one file for all nodes, and the verdict on it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -7,13 +8,12 @@ use cvs_judge::summary;
 use cvs_model::plan::{Endpoint, Plan, Purpose};
 use cvs_model::rundir::{RankWriter, Run, StepDir};
 use cvs_model::terminal::say;
-use cvs_suites::rccl::plan::Settings;
 
 /// Saves the plan, and starts the step's one file: a driver writes for all nodes, under the name of the first.
 pub fn begin(
     step: &StepDir,
     nodes: &[String],
-    settings: &Settings,
+    settings: &impl serde::Serialize,
     notes: Vec<String>,
 ) -> Result<RankWriter> {
     step.agree_on(&Plan {
@@ -32,4 +32,11 @@ pub fn verdict(run_dir: &Path, step: &str) -> Result<u8> {
     let assessment = cvs_suites::assess_step(Run::read(run_dir)?, step);
     say(&format!("{}\nFor the page, run: cvs-report {}", summary::render(&assessment), run_dir.display()));
     Ok(assessment.verdict().code())
+}
+
+/// Of equally common ones, the largest: parts go missing.
+pub fn most_common<T: Ord>(values: impl Iterator<Item = T>) -> Option<T> {
+    let mut counts = BTreeMap::new();
+    values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
+    counts.into_iter().max_by_key(|(_, count)| *count).map(|(value, _)| value)
 }

@@ -1,0 +1,143 @@
+//! `cvs-train fetch`: the image and the tokenizers, saved where the nodes see them. Only this ever uses the token.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use cvs_launch::build;
+use cvs_launch::container::Runtime;
+use cvs_launch::flags::RunFlags;
+use cvs_launch::paths::resolved;
+use cvs_launch::supervisor::shell_line;
+use cvs_launch::task::variable;
+use cvs_model::terminal::{self, INCOMPLETE, say};
+use cvs_model::text::read_file;
+use cvs_model::training::Framework;
+use cvs_node::child::{self, CommandLine};
+use cvs_suites::train::Config;
+use cvs_suites::train::recipe::Recipe;
+
+use crate::flags::Choice;
+use crate::plan::{self, Request};
+
+/// Each with whether a tokenizer must have it.
+const TOKENIZER_FILES: [(&str, bool); 3] =
+    [("tokenizer.json", true), ("tokenizer_config.json", true), ("special_tokens_map.json", false)];
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cvs-train fetch megatron --gpu MI355X --runtime apptainer")]
+pub struct Flags {
+    #[command(flatten)]
+    run: RunFlags,
+
+    #[command(flatten)]
+    choice: Choice,
+}
+
+pub fn token(config: &Config) -> Option<String> {
+    let of_file = config.token_file.as_ref().and_then(|path| read_file(&resolved(path), 4096).ok());
+    of_file.or(variable("HF_TOKEN")).and_then(|text| text.split_whitespace().next().map(String::from))
+}
+
+pub fn tokenizer_dir(cache: &Path, name: &str) -> PathBuf {
+    if name.starts_with(['/', '~']) {
+        resolved(name)
+    } else {
+        cache.join("tokenizers").join(name.replace('/', "--"))
+    }
+}
+
+/// Saves the recipe's tokenizer, unless it has none or it is there. Megatron's script would put the token on a command line.
+pub fn tokenizer(recipe: &Recipe, request: &Request) -> Result<Option<PathBuf>> {
+    let Some(name) =
+        recipe.resolved(1, 1).remove("TOKENIZER_MODEL").filter(|_| recipe.framework == Framework::Megatron)
+    else {
+        return Ok(None);
+    };
+    let directory = tokenizer_dir(&request.cache(), &name);
+    if directory.is_dir() {
+        return Ok(Some(directory));
+    }
+    anyhow::ensure!(!name.starts_with(['/', '~']), "tokenizer_model is {name}, which is not a directory");
+    let parent = directory.with_file_name("");
+    let draft = fs::create_dir_all(&parent)
+        .and_then(|()| tempfile::tempdir_in(&parent))
+        .with_context(|| format!("cannot write in {}; give another --cache", parent.display()))?;
+    for (file, is_needed) in TOKENIZER_FILES {
+        let (hub, path) =
+            (variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()), draft.path().join(file));
+        let curl = CommandLine::new([
+            "curl",
+            "--silent",
+            "--show-error",
+            "--fail",
+            "--location",
+            "--connect-timeout",
+            "15",
+            "--header",
+            "@-",
+            "--write-out",
+            "%{http_code}",
+            "--output",
+        ])
+        .with([
+            path.display().to_string(),
+            format!("{}/{name}/resolve/main/{file}", hub.trim_end_matches('/')),
+        ]);
+        let header = token(&request.config)
+            .map(|token| format!("Authorization: Bearer {token}\n"))
+            .unwrap_or_default();
+        let answer = child::output(&CommandLine { input: Some(header), ..curl }, Duration::from_mins(10))?;
+        match answer.stdout.trim() {
+            _ if answer.status.success() => {}
+            "404" if !is_needed => {}
+            "401" | "403" => bail!(
+                "Hugging Face refuses the tokenizer of {name}; put a token that may read it in hf_token_file or $HF_TOKEN"
+            ),
+            _ => bail!(
+                "cannot get the tokenizer of {name} ({}); run cvs-train fetch where the internet is",
+                answer.stderr.trim()
+            ),
+        }
+    }
+    fs::rename(draft.path(), &directory).with_context(|| format!("cannot write {}", directory.display()))?;
+    Ok(Some(directory))
+}
+
+fn image(recipe: &Recipe, request: &Request, is_dry: bool) -> Result<Option<PathBuf>> {
+    let container = request.container(recipe, request.choice.gpu.as_deref());
+    let runtime = container.choose_runtime()?;
+    let saved = container.saved(runtime);
+    if runtime == Runtime::None || saved.exists() {
+        return Ok(Some(saved).filter(|_| runtime != Runtime::None));
+    } else if is_dry {
+        container.fetch(runtime, &saved).iter().for_each(|command| say(&shell_line(command)));
+        return Ok(None);
+    }
+    // A download that breaks off must not pass for the image.
+    let draft = fs::create_dir_all(&container.cache).and_then(|()| tempfile::tempdir_in(&container.cache));
+    let draft = draft
+        .with_context(|| format!("cannot write in {}; give another --cache", container.cache.display()))?;
+    let file = draft.path().join(saved.file_name().unwrap_or_default());
+    build::run(&container.fetch(runtime, &file))?;
+    fs::rename(file, &saved)?;
+    Ok(Some(saved))
+}
+
+pub fn run(flags: &Flags) -> Result<u8> {
+    let request = Request::new(&flags.choice, plan::load(&flags.run)?.0)?;
+    let mut saved = Vec::new();
+    for recipe in request.recipes_for(flags.choice.gpu.as_deref(), &mut Vec::new()) {
+        let tokenizer = || if flags.run.dry_run { Ok(None) } else { tokenizer(&recipe, &request) };
+        match tokenizer().and_then(|tokenizer| Ok([tokenizer, image(&recipe, &request, flags.run.dry_run)?]))
+        {
+            Ok(paths) => saved.extend(paths.into_iter().flatten()),
+            Err(error) => return Ok(terminal::complain(crate::PROGRAM, &error, INCOMPLETE)),
+        }
+    }
+    std::collections::BTreeSet::from_iter(saved)
+        .iter()
+        .for_each(|path| say(&format!("Saved: {}", path.display())));
+    Ok(0)
+}

@@ -1,0 +1,151 @@
+//! `cvs-train import`: saved logs become a step, which is judged like any other.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use cvs_launch::flags::RunFlags;
+use cvs_launch::{driver, import};
+use cvs_model::record::Record;
+use cvs_model::terminal::say;
+use cvs_model::text::{self, counted};
+use cvs_model::training::{Ending, Framework, Part};
+use cvs_suites::train::log::Reader;
+use cvs_suites::train::recipe::Recipe;
+use cvs_suites::train::{Case, Config, SUITE, Settings};
+
+use crate::plan;
+
+const EXAMPLES: &str = "\
+Examples:
+  cvs-train import maxtext.log --steps 30 --out run
+  cvs-train import node*.log --out run                 runs of one node each, held against each other
+  cvs-train import rank*.log --together --config limits.json --test megatron_8b --gpu MI300X --out run";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Flags {
+    /// Output of MaxText, Megatron-LM or Primus
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    run: RunFlags,
+
+    /// The planned length, which MaxText does not print with its steps
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    steps: Option<u64>,
+
+    /// The files are the ranks of one run
+    #[arg(long)]
+    together: bool,
+
+    /// The case of the config whose limits apply, where it has several
+    #[arg(long, value_name = "CASE", default_value = "")]
+    test: String,
+
+    /// The variant of that case, where it has several
+    #[arg(long, value_name = "NAME")]
+    variant: Option<String>,
+
+    /// The GPU's model, where the config has limits for several
+    #[arg(long, value_name = "MODEL")]
+    gpu: Option<String>,
+}
+
+fn recipe_for<'a>(flags: &Flags, config: &'a Config, framework: Framework) -> Result<&'a Recipe> {
+    let fits = |recipe: &&Recipe| {
+        recipe.framework == framework
+            && (flags.test.is_empty() || recipe.answers_to(&flags.test))
+            && flags.variant.as_ref().is_none_or(|variant| variant.eq_ignore_ascii_case(&recipe.variant))
+            && recipe.limits.judge_model(flags.gpu.as_deref())
+    };
+    let fitting = Vec::from_iter(config.recipes.iter().filter(fits));
+    match fitting[..] {
+        [first, ..] if fitting.iter().all(|other| other.limits.bounds == first.limits.bounds) => Ok(first),
+        _ => {
+            let about = |recipe: &Recipe| {
+                Vec::from_iter(
+                    [recipe.name(), recipe.variant.clone()]
+                        .into_iter()
+                        .chain(recipe.limits.gpu.clone())
+                        .filter(|word| !word.is_empty()),
+                )
+                .join(" ")
+            };
+            let known = Vec::from_iter(config.recipes.iter().map(about)).join("; ");
+            bail!(
+                "the config has {} for this log of {}; choose one with --test, --variant and --gpu. It has: {known}",
+                counted(fitting.len(), "case"),
+                framework.name()
+            )
+        }
+    }
+}
+
+pub fn run(flags: &Flags) -> Result<u8> {
+    let (config, notes) = plan::load(&flags.run)?;
+    let (mut cases, mut parts, mut seen) = (Vec::<Case>::new(), Vec::new(), BTreeSet::new());
+    for path in flags.files.iter().filter(|&path| seen.insert(path.canonicalize().unwrap_or(path.clone()))) {
+        let mut reader = Reader::new(config.as_ref().map_or(&[], |config| &config.error_patterns));
+        for (line, place) in text::lines(text::stream_file(path)?).zip(1..) {
+            // A progress bar, or an old Mac, ends its lines with a return alone.
+            for line in line.with_context(|| format!("cannot read {}", path.display()))?.split('\r') {
+                reader.read(line, place);
+            }
+        }
+        let runs = reader.finish();
+        let (name, has_several) = (import::name_of(path), runs.len() > 1);
+        for (transcript, number) in runs.into_iter().zip(1..) {
+            let node = if has_several { format!("{name} run {number}") } else { name.clone() };
+            let (gpu, log) = (flags.gpu.clone(), path.display().to_string());
+            parts.push(Part {
+                case: 0,
+                node,
+                is_retest: false,
+                gpu,
+                command: String::new(),
+                log,
+                ending: Ending::Imported,
+                transcript,
+            });
+        }
+    }
+    let of_all = parts.iter().find_map(|part| part.transcript.framework).filter(|_| flags.together);
+    for part in &mut parts {
+        let framework = of_all.or(part.transcript.framework);
+        let recipe = config
+            .as_ref()
+            .zip(framework)
+            .map(|(config, framework)| recipe_for(flags, config, framework))
+            .transpose()?;
+        let bare = Case {
+            name: framework.map_or("unrecognised", Framework::name).into(),
+            framework,
+            ..Case::default()
+        };
+        let steps = flags.steps.or(config
+            .as_ref()
+            .and_then(|config| config.steps)
+            .filter(|_| part.transcript.planned_steps.is_none()));
+        let case = Case {
+            steps,
+            is_distributed: flags.together,
+            uses_fp8: None,
+            ..recipe.map_or(bare, |recipe| plan::case_of(recipe, None, None))
+        };
+        part.case = cases.iter().position(|other| *other == case).unwrap_or(cases.len());
+        cases.extend((part.case == cases.len()).then_some(case));
+    }
+    if flags.run.dry_run {
+        say(&format!("Would judge {}", counted(parts.len(), "log")));
+        return Ok(0);
+    }
+    let nodes = Vec::from_iter(parts.iter().map(|part| part.node.clone()));
+    let (run_dir, settings) = (
+        flags.run.run_dir(),
+        serde_json::to_value(Settings { cases, watches_nics: false, is_import: true })?,
+    );
+    let records = parts.into_iter().map(|part| Record::Training(Box::new(part)));
+    driver::verdict(&run_dir, &import::save(&run_dir, SUITE, &nodes, settings, notes, records)?)
+}

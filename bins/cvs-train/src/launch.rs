@@ -1,0 +1,244 @@
+//! One step of Slurm, with a task a node. Every node's lines are read as they come.
+
+use std::fs::File;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cvs_launch::launcher::first_words;
+use cvs_launch::slurm::Allocation;
+use cvs_launch::supervisor::{INTERRUPTED, Supervisor};
+use cvs_launch::task;
+use cvs_model::hostlist;
+use cvs_model::relay::Inbox;
+use cvs_model::rundir::StepDir;
+use cvs_model::training::{Ending, Part};
+use cvs_node::child::{Child, CommandLine, Event};
+use cvs_suites::train::log::{self, News, Reader};
+
+use crate::order::{Order, VARIABLE, Word};
+use crate::rank::{LAST_WORDS, POLL, PULSE};
+
+/// A task that sends no pulse for this long is gone.
+const SILENCE: Duration = Duration::from_secs(60);
+/// The same once its run has failed.
+const SILENCE_AFTER_A_FAILURE: Duration = Duration::from_secs(15);
+const MOST_LOG_BYTES: usize = 256 << 20;
+
+pub struct Launcher<'a> {
+    pub allocation: Option<&'a Allocation>,
+    pub supervisor: &'a Supervisor,
+    pub step: &'a StepDir,
+    pub token: Option<String>,
+}
+
+struct Listener {
+    reader: Reader,
+    command: String,
+    /// Written in batches and then closed, since a thousand open files are more than a user may have.
+    log: (std::path::PathBuf, String, usize),
+    last_heard: Option<Instant>,
+    ending: Option<Ending>,
+}
+
+impl Listener {
+    fn keep(&mut self, line: &str) {
+        let (_, pending, written) = &mut self.log;
+        *written += line.len();
+        if *written < MOST_LOG_BYTES {
+            pending.extend([line, "\n"]);
+        }
+        if pending.len() > 1 << 16 {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        let (path, pending, _) = &mut self.log;
+        if !pending.is_empty() {
+            // The records matter more, and a full disk will show there.
+            let _ = File::options()
+                .append(true)
+                .create(true)
+                .open(path)
+                .and_then(|mut file| file.write_all(std::mem::take(pending).as_bytes()));
+        }
+    }
+}
+
+/// What the nodes of one launch have in common.
+struct Watch {
+    started: Instant,
+    lines: u64,
+    last_step: Option<Instant>,
+    failed: Option<Instant>,
+}
+
+impl Watch {
+    fn hear(&mut self, listener: &mut Listener, word: Word, token: Option<&str>) {
+        (listener.last_heard, self.lines) = (Some(Instant::now()), self.lines + 1);
+        let is_a_failure = match word {
+            Word::Alive => {
+                listener.flush();
+                false
+            }
+            Word::Command(command) => {
+                listener.command = log::redacted(&command, token);
+                listener.keep(&format!("$ {}", listener.command));
+                false
+            }
+            Word::Line(line) => {
+                let line = log::redacted(&line, token);
+                listener.keep(&line);
+                let news = listener.reader.read(&line, self.lines);
+                self.last_step = (news == News::Step).then(Instant::now).or(self.last_step);
+                news == News::Fatal
+            }
+            Word::Ended(ending) => {
+                if let Ending::Exited(status) = ending {
+                    listener.reader.exited(status, self.lines);
+                }
+                *listener.ending.insert(ending) != Ending::Exited(0)
+            }
+        };
+        self.failed = self.failed.or(is_a_failure.then(Instant::now));
+    }
+
+    /// How the nodes that train together end, if it is time to stop them.
+    fn verdict(&self, order: &Order, listeners: &[Listener]) -> Option<Ending> {
+        let running = || listeners.iter().filter(|listener| listener.ending.is_none());
+        let silence = |listener: &Listener| listener.last_heard.unwrap_or(self.started).elapsed();
+        let (since, patience) =
+            self.last_step.map_or((self.started, order.start_timeout), |at| (at, order.timeout));
+        let stalled = (since.elapsed() >= patience).then(|| since + patience);
+        let lost = running().any(|listener| silence(listener) >= SILENCE).then_some(self.started);
+        // Each node gets the time to show whether it is still there.
+        let moment = self.failed.or(stalled).or(lost)? + LAST_WORDS;
+        let is_settled = |listener: &Listener| {
+            listener.last_heard > Some(moment) && silence(listener) < 3 * PULSE
+                || silence(listener) >= SILENCE_AFTER_A_FAILURE
+        };
+        running().all(is_settled).then(|| {
+            if self.failed.is_none() && stalled.is_some() {
+                Ending::Stalled(patience.as_secs())
+            } else {
+                Ending::Halted
+            }
+        })
+    }
+}
+
+impl Launcher<'_> {
+    pub fn command(allocation: Option<&Allocation>, nodes: &[String]) -> Result<CommandLine> {
+        let starter = allocation.map(|job| job.srun(nodes, nodes.len(), "none"));
+        Ok(starter.unwrap_or_default().with([task::sibling(crate::PROGRAM)?, "rank".into()]))
+    }
+
+    /// Gives each node's part, as `template` but for what is its own.
+    pub fn run(&self, order: &Order, template: &Part, name: &str) -> Result<Vec<Part>> {
+        let nodes = hostlist::expand(&order.nodes)?;
+        let mut command = Launcher::command(self.allocation, &nodes)?;
+        command.set.push((VARIABLE.into(), serde_json::to_string(order)?));
+        let (mut own_log, mut complaints) =
+            (self.step.raw_file(&format!("{name}.launch.log"))?, String::new());
+        let patterns = order.workload.as_ref().map_or(&[][..], |workload| &workload.error_patterns);
+        let listener = |node: &String| Listener {
+            reader: Reader::new(patterns),
+            command: String::new(),
+            log: (self.step.raw_path_of_rank(node, 0, &format!("{name}.log")), String::new(), 0),
+            last_heard: None,
+            ending: None,
+        };
+        let (mut listeners, mut inbox) = (Vec::from_iter(nodes.iter().map(listener)), Inbox::default());
+        let is_together = order.workload.as_ref().is_some_and(|workload| workload.meeting.is_some());
+        let mut watch = Watch { started: Instant::now(), lines: 0, last_step: None, failed: None };
+        let (mut child, mut last_look) = (Child::spawn(&command)?, Instant::now());
+        let rest = loop {
+            match child.next(POLL) {
+                Some(Event::Stdout(line) | Event::Stderr(line)) if Inbox::is_for_it(&line) => {
+                    let message = inbox.take(&line).and_then(|(rank, text)| {
+                        Some((
+                            listeners.get_mut(rank.parse::<usize>().ok()?)?,
+                            serde_json::from_str(&text).ok()?,
+                        ))
+                    });
+                    message
+                        .into_iter()
+                        .for_each(|(listener, word)| watch.hear(listener, word, self.token.as_deref()));
+                }
+                Some(Event::Stdout(line) | Event::Stderr(line)) => {
+                    let _ = writeln!(own_log, "{line}");
+                    complaints.extend((complaints.len() < 1000).then(|| line + "\n"));
+                }
+                Some(Event::Ended(_)) => break None,
+                None => {}
+            }
+            if last_look.elapsed() < POLL {
+                continue;
+            }
+            last_look = Instant::now();
+            let is_over = |listener: &Listener| {
+                listener.ending.is_some() || listener.last_heard.unwrap_or(watch.started).elapsed() >= SILENCE
+            };
+            let are_all_over = listeners.iter().all(|listener| {
+                is_over(listener) && listener.last_heard.is_none_or(|at| at.elapsed() >= LAST_WORDS)
+            });
+            if self.supervisor.is_interrupted() || are_all_over {
+                break None;
+            } else if let Some(ending) = is_together
+                .then(|| watch.verdict(order, &listeners))
+                .flatten()
+                .filter(|_| !listeners.iter().all(is_over))
+            {
+                break Some(ending);
+            }
+        };
+        let stopped = Instant::now();
+        child.stop();
+        // Slurm signals the tasks and us at about the same time.
+        std::thread::sleep(if watch.failed.is_some() { PULSE / 2 } else { Duration::ZERO });
+        let was_whole = |listener: &Listener| listener.ending == Some(Ending::Exited(0));
+        let has_a_witness = listeners.iter().any(|listener| {
+            listener.ending.is_some()
+                || (rest.is_some() && listener.last_heard >= stopped.checked_sub(3 * PULSE))
+        });
+        let why = format!(
+            "the launch broke off: {}",
+            first_words(&complaints).unwrap_or("its task gave no word".into())
+        );
+        let part = |(node, mut listener): (&String, Listener)| {
+            listener.flush();
+            let is_silent =
+                listener.last_heard.is_none_or(|at| stopped.duration_since(at) >= SILENCE_AFTER_A_FAILURE);
+            let ending = match (listener.ending.clone(), &rest) {
+                _ if self.supervisor.is_interrupted() && !was_whole(&listener) => {
+                    Ending::Interrupted(INTERRUPTED.into())
+                }
+                (Some(Ending::NotRun(reason)), _) if is_together => {
+                    Ending::Interrupted(format!("{node} could not start: {reason}"))
+                }
+                (Some(ending), _) => ending,
+                (None, Some(ending)) if !is_silent => ending.clone(),
+                (None, _) if has_a_witness && listener.last_heard.is_some() => Ending::Vanished,
+                (None, _) => Ending::Interrupted(why.clone()),
+            };
+            let log = listener.log.0.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            // A run that starts over within a launch is judged by its first try, if that failed.
+            let mut runs = listener.reader.finish();
+            let transcript = runs.remove(
+                runs.iter()
+                    .position(|run| run.steps.iter().any(|step| step.flaw.is_some()))
+                    .unwrap_or(runs.len() - 1),
+            );
+            Part {
+                node: node.clone(),
+                command: listener.command,
+                log,
+                ending,
+                transcript,
+                ..template.clone()
+            }
+        };
+        Ok(nodes.iter().zip(listeners).map(part).collect())
+    }
+}

@@ -1,0 +1,206 @@
+//! What the driver asks of each node's task, what that runs for it, and what it answers.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use cvs_launch::container::Container;
+use cvs_model::training::{Ending, Framework};
+use cvs_suites::train::Config;
+use cvs_suites::train::recipe::{self, Pairs, Recipe};
+use serde::{Deserialize, Serialize};
+
+/// It starts as `flags::CARRIED` does, and so is left out of printed commands.
+pub const VARIABLE: &str = "CVS_TEXT_OF_ORDER";
+
+/// MaxText's entry has moved twice; an installed one is a module.
+const MAXTEXT: &str = r#"python=$1 file=$2; shift 2; cd /workspace/maxtext 2>/dev/null; export LD_LIBRARY_PATH=/opt/rocm/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}; for script; do [ -f "$script" ] && exec "$python" "$script" "$file"; done; exec "$python" -m maxtext.trainers.pre_train.train "$file""#;
+const MAXTEXT_SCRIPTS: [&str; 3] =
+    ["src/maxtext/trainers/pre_train/train.py", "src/MaxText/train.py", "MaxText/train.py"];
+const MEGATRON: &str = r#"cd "$1" && exec bash "$2""#;
+const MEGATRON_SCRIPTS: &str =
+    "llama-3=examples/llama/train_llama3.sh llama-2=examples/llama/train_llama2.sh";
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    /// Folded. A node's place in it is its rank.
+    pub nodes: String,
+    pub container: Container,
+    /// `None` only makes the image ready.
+    pub workload: Option<Workload>,
+    pub timeout: Duration,
+    pub start_timeout: Duration,
+    pub time_left: Option<Duration>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Workload {
+    pub framework: Framework,
+    /// MaxText's config file.
+    pub yaml: String,
+    pub variables: Pairs,
+    /// The interpreter and the scripts to look for, or Megatron's directory and script.
+    pub programs: Vec<String>,
+    pub scratch: PathBuf,
+    /// The names by which the first two nodes may be known, and a port, where all train together.
+    pub meeting: Option<([Vec<String>; 2], u16)>,
+    pub error_patterns: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Word {
+    Alive,
+    Command(String),
+    Line(String),
+    Ended(Ending),
+}
+
+/// What the driver knows of a launch's nodes.
+pub struct Site<'a> {
+    pub nodes: usize,
+    pub gpus_per_node: u32,
+    pub gpu: Option<&'a str>,
+    pub ports: &'a [String],
+}
+
+/// A node's place among those that train together.
+pub struct Seat {
+    pub rank: usize,
+    pub coordinator: Ipv4Addr,
+    pub interface: String,
+}
+
+pub fn megatron_script(config: &Config, tokenizer: &str) -> Result<String> {
+    let matches = |pattern: &str| {
+        regex_lite::Regex::new(&format!("(?i){pattern}")).is_ok_and(|pattern| pattern.is_match(tokenizer))
+    };
+    let scripts = config.megatron_scripts.clone().into_iter().chain(recipe::pairs(MEGATRON_SCRIPTS));
+    scripts
+        .into_iter()
+        .find(|(pattern, _)| matches(pattern))
+        .map(|(_, script)| script)
+        .with_context(|| format!("no script trains {tokenizer}; name one in the config's training_scripts"))
+}
+
+impl Workload {
+    pub fn new(
+        recipe: &Recipe,
+        config: &Config,
+        site: &Site,
+        steps: u64,
+        cache: &Path,
+        scratch: PathBuf,
+    ) -> Result<Workload> {
+        let nodes = if recipe.is_distributed { site.nodes } else { 1 };
+        let (flags, settings): (Pairs, Pairs) = recipe
+            .resolved(nodes, site.gpus_per_node)
+            .into_iter()
+            .partition(|(key, _)| key.starts_with("--"));
+        let mut variables = recipe::pairs("PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1");
+        let mut set = |name: &str, value: String| variables.insert(name.into(), value);
+        if site.gpu.is_some_and(|gpu| gpu.starts_with("MI355")) {
+            // AMD says that the default can make the loss NaN.
+            set("RCCL_WARP_SPEED_AUTO", "0".into());
+        }
+        if recipe.is_distributed && !site.ports.is_empty() {
+            set("NCCL_IB_HCA", format!("={}", site.ports.join(",")));
+        }
+        let (mut yaml, programs);
+        if recipe.framework == Framework::Jax {
+            let mut xla = if config.xla_flags.is_empty() && flags.len() < 2 {
+                recipe::pairs(recipe::XLA_FLAGS)
+            } else {
+                config.xla_flags.clone()
+            };
+            xla.extend(flags.into_iter().map(|(flag, value)| (flag[2..].into(), value)));
+            set(
+                "XLA_FLAGS",
+                Vec::from_iter(
+                    xla.iter().map(|(flag, value)| format!("--{flag}={}", value.trim_matches('\''))),
+                )
+                .join(" "),
+            );
+            // Else MaxText reports to Google Cloud.
+            set("DECOUPLE_GCLOUD", "TRUE".into());
+            variables.extend(recipe::pairs(recipe::JAX_VARIABLES));
+            let mut all =
+                recipe::pairs(&format!("base_config=base.yml run_name=cvs model_name={}", recipe.model));
+            all.extend(settings.into_iter().chain([("steps".into(), steps.to_string())]));
+            yaml = String::new();
+            yaml.extend(all.iter().map(|(key, value)| format!("{key}: {value}\n")));
+            let scripts = config.maxtext_scripts.iter().cloned().chain(MAXTEXT_SCRIPTS.map(String::from));
+            programs =
+                [config.python.clone().unwrap_or("python".into())].into_iter().chain(scripts).collect();
+        } else {
+            let tokenizer = settings["TOKENIZER_MODEL"].clone();
+            variables.extend(settings);
+            variables.insert(
+                "TOKENIZER_MODEL".into(),
+                crate::fetch::tokenizer_dir(cache, &tokenizer).display().to_string(),
+            );
+            variables.insert("TOTAL_ITERS".into(), steps.to_string());
+            (yaml, programs) = (
+                String::new(),
+                vec![
+                    config.megatron_root.clone().unwrap_or("/workspace/Megatron-LM".into()),
+                    megatron_script(config, &tokenizer)?,
+                ],
+            );
+        }
+        variables.extend(config.variables.clone());
+        variables.insert("NNODES".into(), nodes.to_string());
+        Ok(Workload {
+            framework: recipe.framework,
+            yaml,
+            variables,
+            programs,
+            scratch,
+            meeting: None,
+            error_patterns: config.error_patterns.clone(),
+        })
+    }
+
+    pub fn own_directory(&self, rank: usize) -> PathBuf {
+        self.scratch.join(rank.to_string())
+    }
+
+    pub fn config_file(&self, rank: usize) -> (PathBuf, String) {
+        let directory = self.own_directory(rank);
+        let output = serde_json::Value::from(directory.display().to_string());
+        (directory.join("run.yml"), format!("{}base_output_directory: {output}\n", self.yaml))
+    }
+
+    /// The variables and the words of the command, for the task of `rank`. With no seat, it trains alone.
+    pub fn on_node(&self, rank: usize, seat: Option<&Seat>) -> (Pairs, Vec<String>) {
+        let (own, port) = (self.own_directory(rank), self.meeting.as_ref().map_or(0, |meeting| meeting.1));
+        let mut variables = self.variables.clone();
+        let given = match (seat, self.framework) {
+            (Some(Seat { rank, coordinator, .. }), Framework::Jax) => {
+                format!("NODE_RANK={rank} JAX_COORDINATOR_IP={coordinator} JAX_COORDINATOR_PORT={port} JAX_COORDINATOR_ADDRESS={coordinator}:{port}")
+            }
+            (Some(Seat { rank, coordinator, .. }), Framework::Megatron) => format!("NODE_RANK={rank} MASTER_ADDR={coordinator} MASTER_PORT={port}"),
+            (None, _) => "NODE_RANK=0 MASTER_ADDR=127.0.0.1 NCCL_IB_DISABLE=1 NCCL_SOCKET_IFNAME=lo GLOO_SOCKET_IFNAME=lo".into(),
+        };
+        variables.extend(recipe::pairs(&given));
+        for (name, seat) in
+            ["NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"].into_iter().zip(seat.into_iter().cycle())
+        {
+            variables.entry(name.into()).or_insert(seat.interface.clone());
+        }
+        let (text, mut programs) = (|path: PathBuf| path.display().to_string(), self.programs.clone());
+        let script = if self.framework == Framework::Jax {
+            programs.insert(1, text(self.config_file(rank).0));
+            MAXTEXT
+        } else {
+            // The first rank builds an index of the data there, which the others read.
+            let shared = if seat.is_some() { &self.scratch } else { &own };
+            variables.extend([
+                ("DATA_CACHE_PATH".into(), text(shared.join("data"))),
+                ("LOG_DIR".into(), text(own.clone())),
+            ]);
+            MEGATRON
+        };
+        (variables, ["sh", "-c", script, "sh"].map(String::from).into_iter().chain(programs).collect())
+    }
+}

@@ -1,0 +1,119 @@
+//! From the flags, the config and the nodes' GPUs to the cases of a run.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use clap::ValueEnum;
+use cvs_launch::container::{Container, Runtime};
+use cvs_launch::flags::RunFlags;
+use cvs_launch::paths::{home, resolved};
+use cvs_model::training::Framework;
+use cvs_suites::train::recipe::{self, Recipe};
+use cvs_suites::train::{CONTAINER, Case, Config};
+
+use crate::flags::Choice;
+use crate::warn;
+
+/// The config, if one with training in it was given, and its warnings.
+pub fn load(flags: &RunFlags) -> Result<(Option<Config>, Vec<String>)> {
+    let Some(file) = flags.config_file(&flags.run_dir())? else { return Ok((None, Vec::new())) };
+    let config = Config::load(&file)?;
+    if config.is_none() {
+        file.warn("has no \"train\" or \"model_params\" section, so training has its defaults and no limits");
+    }
+    file.warnings().iter().for_each(|warning| warn(warning));
+    Ok((config, file.warnings()))
+}
+
+pub struct Request<'a> {
+    pub choice: &'a Choice,
+    pub config: Config,
+    /// A config or a flag asks for it, so what is lacking is no reason to skip it.
+    pub is_owed: bool,
+    /// For every GPU that the config knows.
+    recipes: Vec<Recipe>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(choice: &'a Choice, config: Option<Config>) -> Result<Request<'a>> {
+        let is_owed = config.is_some()
+            || !choice.names().is_empty()
+            || !choice.within.is_empty()
+            || choice.image.is_some();
+        let config = config.unwrap_or_else(Config::built_in);
+        let recipes = recipe::select(&config.recipes, &choice.names(), &choice.within)
+            .map_err(|error| anyhow!(error))?;
+        Ok(Request { choice, config, is_owed, recipes })
+    }
+
+    /// Whether more than the preparation of the nodes was asked for.
+    pub fn trains(&self, recipe: &Recipe) -> bool {
+        let names = self.choice.names();
+        names.is_empty()
+            || names.iter().any(|name| {
+                recipe.answers_to(name) && !recipe::words_of(name).iter().any(|word| word == CONTAINER)
+            })
+    }
+
+    /// Each case once: as the config has it for this GPU, else for another, whose limits then do not apply.
+    pub fn recipes_for(&self, gpu: Option<&str>, notes: &mut Vec<String>) -> Vec<Recipe> {
+        let mut chosen: Vec<Recipe> = Vec::new();
+        let is_same = |a: &Recipe, b: &Recipe| (a.name(), &a.variant) == (b.name(), &b.variant);
+        for first in &self.recipes {
+            if chosen.iter().any(|other| is_same(first, other)) {
+                continue;
+            }
+            let is_for_it = |recipe: &&Recipe| {
+                is_same(recipe, first) && recipe.limits.judge_model(Some(gpu.unwrap_or_default()))
+            };
+            chosen.push(self.recipes.iter().find(is_for_it).cloned().unwrap_or_else(|| {
+                let (name, theirs) = (first.name(), first.limits.gpu.as_deref().unwrap_or_default());
+                notes.push(format!("The config has no {name} for {}. Its settings for {theirs} are used, without their limits.", gpu.unwrap_or("these nodes")));
+                Recipe { limits: Default::default(), ..first.clone() }
+            }));
+        }
+        chosen
+    }
+
+    pub fn cache(&self) -> PathBuf {
+        let of_config = self.config.cache_dir.as_ref().map(|directory| resolved(directory).join("cvs-train"));
+        self.choice.cache.as_ref().map(resolved).or(of_config).unwrap_or(home().join(".cache/cvs-train"))
+    }
+
+    pub fn container(&self, recipe: &Recipe, gpu: Option<&str>) -> Container {
+        let image = self
+            .choice
+            .image
+            .clone()
+            .or(self.config.image.clone())
+            .unwrap_or(recipe.usual_image(gpu.unwrap_or_default()).into());
+        let is_a_file = image.ends_with(".sif") || image.ends_with(".sqsh");
+        let (cache, text) = (self.cache(), |path: PathBuf| path.display().to_string());
+        let volumes = self.config.volumes.iter().map(|(host, inside)| (text(resolved(host)), inside.clone()));
+        Container {
+            runtime: self.choice.runtime.or(self
+                .config
+                .runtime
+                .as_ref()
+                .and_then(|name| Runtime::from_str(name, true).ok())),
+            image: if is_a_file { text(resolved(image)) } else { image },
+            devices: self.config.devices.clone(),
+            volumes: volumes.chain([(text(cache.clone()), text(cache.clone()))]).collect(),
+            cache,
+        }
+    }
+}
+
+pub fn case_of(recipe: &Recipe, steps: Option<u64>, gpus_per_node: Option<u32>) -> Case {
+    let is_megatron = recipe.framework == Framework::Megatron;
+    Case {
+        name: recipe.name(),
+        variant: recipe.variant.clone(),
+        framework: Some(recipe.framework),
+        is_distributed: recipe.is_distributed,
+        steps,
+        gpus_per_node,
+        uses_fp8: is_megatron.then(|| recipe.resolved(1, 1).get("TE_FP8").is_some_and(|on| on == "1")),
+        limits: recipe.limits.clone(),
+    }
+}

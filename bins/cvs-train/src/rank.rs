@@ -1,0 +1,167 @@
+//! One node's task: it runs the container, and passes each line on to the driver.
+
+use std::fs;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use cvs_launch::container::{self, Runtime};
+use cvs_launch::supervisor::{INTERRUPTED, Supervisor, shell_line};
+use cvs_launch::task;
+use cvs_model::hostlist;
+use cvs_model::relay;
+use cvs_model::training::Ending;
+use cvs_node::child::{Child, CommandLine, Event, shell_status};
+use cvs_node::interfaces;
+use cvs_suites::train::log::{News, Reader};
+
+use crate::order::{Order, Seat, VARIABLE, Word, Workload};
+
+pub const PULSE: Duration = Duration::from_secs(1);
+pub const POLL: Duration = Duration::from_millis(50);
+/// After a fatal line, for the rest of its message.
+pub const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// The last of these make JAX take one GPU of the node, and the first must reach no script.
+const WITHHELD: [&str; 7] = [
+    VARIABLE,
+    "HF_TOKEN",
+    "HUGGING_FACE_HUB_TOKEN",
+    "SLURM_STEP_NODELIST",
+    "SLURM_NTASKS",
+    "SLURM_PROCID",
+    "SLURM_LOCALID",
+];
+
+struct Task {
+    order: Order,
+    rank: usize,
+    supervisor: Supervisor,
+}
+
+fn tell(rank: usize, word: &Word) {
+    relay::send(&rank.to_string(), &serde_json::to_string(word).unwrap_or_default());
+}
+
+pub fn run() -> Result<u8> {
+    let order: Order =
+        serde_json::from_str(&task::variable(VARIABLE).context("only cvs-train itself runs this")?)?;
+    let rank = hostlist::expand(&order.nodes)?
+        .iter()
+        .position(|node| *node == task::node_name())
+        .context("this node is not one of the launch")?;
+    let task = Task { supervisor: Supervisor::new(order.timeout)?, order, rank };
+    let (alive, parent) = (mpsc::channel::<()>(), std::os::unix::process::parent_id());
+    std::thread::spawn(move || {
+        while alive.1.recv_timeout(PULSE) == Err(RecvTimeoutError::Timeout) {
+            // With no Slurm, nothing else would end us after the driver's SIGKILL.
+            if std::os::unix::process::parent_id() != parent {
+                std::process::exit(0);
+            }
+            tell(rank, &Word::Alive);
+        }
+    });
+    tell(rank, &Word::Alive);
+    let ending = task.order.container.choose_runtime().and_then(|runtime| match &task.order.workload {
+        Some(workload) => task.train(runtime, workload),
+        None => task.prepare(runtime),
+    });
+    tell(rank, &Word::Ended(ending.unwrap_or_else(|error| Ending::NotRun(format!("{error:#}")))));
+    Ok(0)
+}
+
+impl Task {
+    fn prepare(&self, runtime: Runtime) -> Result<Ending> {
+        container::remove_ours(runtime)
+            .iter()
+            .for_each(|name| tell(self.rank, &Word::Line(format!("removed our stale container {name}"))));
+        let probe = self.order.container.command(runtime, [], vec!["true".into()], self.order.time_left);
+        for (command, what) in self
+            .order
+            .container
+            .load(runtime)?
+            .map(|load| (load, "load"))
+            .into_iter()
+            .chain([(probe, "start")])
+        {
+            let (ending, last_line) = self.follow(command, None)?;
+            container::remove_ours(runtime);
+            let hint =
+                if what == "load" { "; for a node with no internet, run cvs-train fetch first" } else { "" };
+            match ending {
+                Ending::Exited(0) => {}
+                Ending::Interrupted(_) => return Ok(ending),
+                Ending::Stalled(seconds) => {
+                    anyhow::bail!("{} did not {what} the image within {seconds} s", runtime.program())
+                }
+                _ => anyhow::bail!("{} cannot {what} the image ({last_line}){hint}", runtime.program()),
+            }
+        }
+        Ok(Ending::Exited(0))
+    }
+
+    /// A host's own name may stand for its loopback, so the first node finds its address by the way to the second.
+    fn seat(&self, [first, second]: &[Vec<String>; 2]) -> Result<Seat> {
+        let other = if self.rank == 0 { second } else { first };
+        let (address, interface) = other
+            .iter()
+            .find_map(|name| interfaces::towards(name))
+            .with_context(|| format!("it has no IPv4 route to {}", other[0]))?;
+        Ok(Seat {
+            rank: self.rank,
+            coordinator: if self.rank == 0 { interface.address } else { address },
+            interface: interface.name,
+        })
+    }
+
+    fn train(&self, runtime: Runtime, workload: &Workload) -> Result<Ending> {
+        let (directory, (file, yaml)) = (workload.own_directory(self.rank), workload.config_file(self.rank));
+        fs::create_dir_all(&directory).and_then(|()| fs::write(file, &yaml)).with_context(|| {
+            format!("cannot write in {}; give another --cache", workload.scratch.display())
+        })?;
+        workload.yaml.lines().for_each(|line| tell(self.rank, &Word::Line(format!("# {line}"))));
+        let seat = workload.meeting.as_ref().map(|(names, _)| self.seat(names)).transpose()?;
+        let (variables, words) = workload.on_node(self.rank, seat.as_ref());
+        // Only the driver sees the steps of a run of several nodes.
+        let reader = seat.is_none().then(|| Reader::new(&workload.error_patterns));
+        let followed = self
+            .follow(self.order.container.command(runtime, variables, words, self.order.time_left), reader);
+        container::remove_ours(runtime);
+        Ok(followed?.0)
+    }
+
+    /// Also gives the last line.
+    fn follow(&self, command: CommandLine, mut reader: Option<Reader>) -> Result<(Ending, String)> {
+        tell(self.rank, &Word::Command(shell_line(&command)));
+        let mut child = Child::spawn(&CommandLine { unset: WITHHELD.map(String::from).into(), ..command })?;
+        let is_watched = reader.is_some() || self.order.workload.is_none();
+        let (mut since, mut patience, mut has_failed, mut last_line) =
+            (Instant::now(), self.order.start_timeout, false, String::new());
+        let ending = loop {
+            match child.next(POLL) {
+                Some(Event::Stdout(line) | Event::Stderr(line)) => {
+                    match reader.as_mut().map(|reader| reader.read(&line, 0)).filter(|_| !has_failed) {
+                        Some(News::Step) => (since, patience) = (Instant::now(), self.order.timeout),
+                        Some(News::Fatal) => {
+                            (since, patience, has_failed) = (Instant::now(), LAST_WORDS, true)
+                        }
+                        _ => {}
+                    }
+                    last_line = cvs_model::text::shortened(&line, 200);
+                    tell(self.rank, &Word::Line(line));
+                }
+                Some(Event::Ended(status)) if !self.supervisor.is_interrupted() => {
+                    break Ending::Exited(shell_status(status));
+                }
+                _ => {}
+            }
+            if self.supervisor.is_interrupted() {
+                break Ending::Interrupted(INTERRUPTED.into());
+            } else if is_watched && since.elapsed() >= patience {
+                break if has_failed { Ending::Halted } else { Ending::Stalled(patience.as_secs()) };
+            }
+        };
+        child.stop();
+        Ok((ending, last_line))
+    }
+}

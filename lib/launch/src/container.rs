@@ -1,0 +1,304 @@
+//! Running a command in whichever container runtime a site has, so that it cannot outlive us.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use cvs_node::child::{self, CommandLine};
+use serde::{Deserialize, Serialize};
+
+use crate::paths::on_path;
+use crate::task::variable;
+
+const QUERY: Duration = Duration::from_secs(60);
+const PREFIX: &str = "cvs-train-";
+const USUAL_DEVICES: [&str; 3] = ["/dev/kfd", "/dev/dri", "/dev/infiniband"];
+
+/// Runs its arguments, and ends them when its standard input closes, which even our SIGKILL makes it do.
+/// SIGTERM comes first, because torchrun's workers are in sessions of their own and only it can end them.
+const LIFELINE: &str = r#"exec 3<&0; "$@" </dev/null & work=$!; (trap '' TERM; cat <&3; kill -TERM 0; sleep 2; kill -KILL 0) >/dev/null 2>&1 & wait $work"#;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+pub enum Runtime {
+    Podman,
+    Apptainer,
+    Singularity,
+    /// Enroot's own commands, which a site with Pyxis has
+    #[value(alias = "pyxis")]
+    Enroot,
+    Docker,
+    /// The framework is installed on the nodes
+    None,
+}
+
+impl Runtime {
+    pub fn program(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    fn has_an_engine(self) -> bool {
+        matches!(self, Runtime::Podman | Runtime::Docker)
+    }
+
+    fn file_ending(self) -> &'static str {
+        match self {
+            Runtime::Apptainer | Runtime::Singularity => "sif",
+            Runtime::Enroot => "sqsh",
+            _ => "tar",
+        }
+    }
+
+    fn succeeds(self, arguments: &[&str]) -> bool {
+        child::output(&self.with(arguments), QUERY).is_ok_and(|output| output.status.success())
+    }
+
+    fn with(self, arguments: &[&str]) -> CommandLine {
+        CommandLine::new([self.program()]).with(arguments.iter().copied())
+    }
+
+    /// Docker's client is often there with no engine that we may use.
+    pub fn works(self) -> bool {
+        self == Runtime::None
+            || (on_path(&self.program()).is_some() && (!self.has_an_engine() || self.succeeds(&["info"])))
+    }
+
+    pub fn all_that_work() -> Vec<Runtime> {
+        <Runtime as clap::ValueEnum>::value_variants()
+            .iter()
+            .copied()
+            .filter(|runtime| *runtime != Runtime::None && runtime.works())
+            .collect()
+    }
+}
+
+/// What is asked for, on whichever node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Container {
+    pub runtime: Option<Runtime>,
+    /// A name in a registry, or the path of a `.sif` or `.sqsh` file.
+    pub image: String,
+    /// Of saved images.
+    pub cache: PathBuf,
+    pub devices: Vec<String>,
+    /// On the host, and inside.
+    pub volumes: Vec<(String, String)>,
+}
+
+impl Container {
+    fn is_a_file(&self) -> bool {
+        self.image.starts_with('/')
+    }
+
+    fn stem(&self) -> String {
+        self.image.replace(|letter: char| !letter.is_ascii_alphanumeric() && !"-.".contains(letter), "_")
+    }
+
+    pub fn saved(&self, runtime: Runtime) -> PathBuf {
+        if self.is_a_file() {
+            self.image.clone().into()
+        } else {
+            self.cache.join(format!("{}.{}", self.stem(), runtime.file_ending()))
+        }
+    }
+
+    /// The registry and the rest. Podman assumes none.
+    fn source(&self) -> (&str, &str) {
+        self.image
+            .split_once('/')
+            .filter(|(first, _)| first.contains(['.', ':']) || *first == "localhost")
+            .unwrap_or(("docker.io", &self.image))
+    }
+
+    fn full_name(&self) -> String {
+        format!("{}/{}", self.source().0, self.source().1)
+    }
+
+    /// The one that was asked for, else one for which the image is saved, else the first that works.
+    pub fn choose_runtime(&self) -> Result<Runtime> {
+        if let Some(runtime) = self.runtime {
+            anyhow::ensure!(
+                runtime.works(),
+                "{} is not installed, or its engine does not answer; load its module, or give another --runtime",
+                runtime.program()
+            );
+            return Ok(runtime);
+        }
+        let mut working = Runtime::all_that_work();
+        working.retain(|runtime| !self.is_a_file() || self.image.ends_with(runtime.file_ending()));
+        match working.iter().find(|&&runtime| self.saved(runtime).exists()).or(working.first()) {
+            Some(&runtime) => Ok(runtime),
+            None => bail!(
+                "there is no Podman, Apptainer, Enroot or Docker that can run the image; load a module, or give --runtime none"
+            ),
+        }
+    }
+
+    fn is_loaded(&self, runtime: Runtime) -> bool {
+        runtime.succeeds(&["image", "inspect", &self.full_name()])
+    }
+
+    /// What saves the image as `file`.
+    pub fn fetch(&self, runtime: Runtime, file: &Path) -> Vec<CommandLine> {
+        let (name, file) = (self.full_name(), file.display().to_string());
+        match (runtime, self.source()) {
+            (Runtime::None, _) => Vec::new(),
+            (Runtime::Enroot, ("docker.io", rest)) => {
+                vec![runtime.with(&["import", "--output", &file, &format!("docker://{rest}")])]
+            }
+            (Runtime::Enroot, (registry, rest)) => {
+                vec![runtime.with(&["import", "--output", &file, &format!("docker://{registry}#{rest}")])]
+            }
+            (Runtime::Apptainer | Runtime::Singularity, _) => {
+                vec![runtime.with(&["pull", &file, &format!("docker://{name}")])]
+            }
+            _ => (!self.is_loaded(runtime))
+                .then(|| runtime.with(&["pull", &name]))
+                .into_iter()
+                .chain([runtime.with(&["save", "--output", &file, &name])])
+                .collect(),
+        }
+    }
+
+    /// What makes the image ready to start on this node.
+    pub fn load(&self, runtime: Runtime) -> Result<Option<CommandLine>> {
+        let saved = self.saved(runtime);
+        let (file, root) = (saved.display().to_string(), format!("{PREFIX}{}", self.stem()));
+        let is_unpacked = || {
+            child::output(&runtime.with(&["list"]), QUERY)
+                .is_ok_and(|list| list.stdout.lines().any(|line| line == root))
+        };
+        Ok(match runtime {
+            Runtime::None => None,
+            _ if runtime.has_an_engine() && self.is_loaded(runtime) => None,
+            _ if runtime.has_an_engine() && saved.exists() => Some(runtime.with(&["load", "--input", &file])),
+            _ if runtime.has_an_engine() => Some(runtime.with(&["pull", &self.full_name()])),
+            _ if !saved.exists() => bail!(
+                "there is no {file}; run cvs-train fetch --runtime {} where the internet is",
+                runtime.program()
+            ),
+            Runtime::Enroot if !is_unpacked() => Some(runtime.with(&["create", "--name", &root, &file])),
+            _ => None,
+        })
+    }
+
+    /// Volumes that this node has. CVS mounts the host's RDMA library beside the image's and copies it over; we mount it in its place.
+    fn mounts(&self) -> Vec<String> {
+        let present = self.volumes.iter().filter(|(host, _)| Path::new(host).exists());
+        let by_target = std::collections::BTreeMap::from_iter(
+            present.map(|(host, inside)| (inside.strip_suffix(".host").unwrap_or(inside), host)),
+        );
+        by_target.into_iter().map(|(inside, host)| format!("{host}:{inside}")).collect()
+    }
+
+    /// Runs `words` with `variables`, and with none of ours unless there is no container.
+    pub fn command(
+        &self,
+        runtime: Runtime,
+        variables: impl IntoIterator<Item = (String, String)>,
+        words: Vec<String>,
+        time_left: Option<Duration>,
+    ) -> CommandLine {
+        let each = |flag: &'static str, values: Vec<String>| {
+            values.into_iter().flat_map(move |value| [flag.to_owned(), value])
+        };
+        let mut devices = Vec::from_iter(USUAL_DEVICES.map(String::from));
+        devices.extend(
+            self.devices
+                .iter()
+                .filter(|device| !USUAL_DEVICES.iter().any(|usual| device.starts_with(usual)))
+                .cloned(),
+        );
+        devices.retain(|device| Path::new(device).exists());
+        let (has_nvidia, is_root) = (Path::new("/dev/nvidiactl").exists(), nix::unistd::geteuid().is_root());
+        let start = match runtime {
+            Runtime::None => CommandLine::default(),
+            Runtime::Enroot => runtime
+                .with(&["start", "--rw"])
+                .with(each("--mount", self.mounts()))
+                .with(each(
+                    "--mount",
+                    devices
+                        .iter()
+                        .filter(|_| variable("ENROOT_RESTRICT_DEV").is_some())
+                        .map(|device| format!("{device}:{device}"))
+                        .collect(),
+                ))
+                .with([format!("{PREFIX}{}", self.stem())]),
+            Runtime::Apptainer | Runtime::Singularity => runtime
+                .with(&["exec", "--pid", "--cleanenv", "--writable-tmpfs"])
+                .with(
+                    [("--no-privs", is_root), ("--nv", has_nvidia)]
+                        .into_iter()
+                        .filter(|flag| flag.1)
+                        .map(|flag| flag.0),
+                )
+                .with(each("--bind", self.mounts()))
+                .with([self.saved(runtime).display().to_string()]),
+            Runtime::Podman | Runtime::Docker => {
+                let own = match runtime {
+                    Runtime::Docker => vec!["--ulimit=memlock=-1:-1".into(), "--cap-add=IPC_LOCK".into()],
+                    _ => time_left
+                        .map(|left| format!("--timeout={}", left.as_secs() + 1))
+                        .into_iter()
+                        .chain(
+                            [if is_root { "--cap-add=IPC_LOCK" } else { "--group-add=keep-groups" }.into()],
+                        )
+                        .collect(),
+                };
+                let nvidia =
+                    if runtime == Runtime::Docker { "--gpus=all" } else { "--device=nvidia.com/gpu=all" };
+                runtime
+                    .with(&[
+                        "run",
+                        "--rm",
+                        "--interactive",
+                        "--init",
+                        "--pull=never",
+                        "--network=host",
+                        "--ipc=host",
+                        "--security-opt=seccomp=unconfined",
+                        "--entrypoint=",
+                    ])
+                    .with([format!("--name={}", own_name()), format!("--label={}", owner())])
+                    .with(own)
+                    .with(has_nvidia.then_some(nvidia))
+                    .with(each("--device", devices))
+                    .with(each("--volume", self.mounts()))
+                    .with([self.full_name()])
+            }
+        };
+        let command = start
+            .with(["sh", "-c", LIFELINE, "sh", "env"])
+            .with(variables.into_iter().map(|(name, value)| format!("{name}={value}")))
+            .with(words);
+        CommandLine { has_lifeline: true, ..command }
+    }
+}
+
+fn owner() -> String {
+    format!("cvs-train.user={}", nix::unistd::getuid())
+}
+
+fn own_name() -> String {
+    format!("{PREFIX}{}-{}", variable("SLURM_JOB_ID").unwrap_or("0".into()), std::process::id())
+}
+
+/// Removes this process's container, and those that we started for this user in processes that are gone. Gives the latter's names.
+pub fn remove_ours(runtime: Runtime) -> Vec<String> {
+    let list = runtime.with(&["ps", "--all", "--format={{.Names}}", &format!("--filter=label={}", owner())]);
+    let listed = runtime
+        .has_an_engine()
+        .then(|| child::output(&list, QUERY).ok())
+        .flatten()
+        .map(|list| list.stdout)
+        .unwrap_or_default();
+    let is_stale = |name: &str| {
+        name.strip_prefix(PREFIX)
+            .and_then(|rest| rest.rsplit('-').next()?.parse::<u32>().ok())
+            .is_some_and(|pid| !Path::new(&format!("/proc/{pid}")).exists())
+    };
+    let removed = listed
+        .lines()
+        .filter(|&name| (name == own_name() || is_stale(name)) && runtime.succeeds(&["rm", "--force", name]));
+    removed.filter(|&name| name != own_name()).map(String::from).collect()
+}

@@ -1,0 +1,108 @@
+//! What one node printed while it trained. These types are part of the run directory's format.
+
+use serde::{Deserialize, Serialize};
+
+/// One node's part in one case, or one saved log.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    /// Into the plan's cases.
+    pub case: usize,
+    pub node: String,
+    pub is_retest: bool,
+    /// The model of its GPUs.
+    pub gpu: Option<String>,
+    pub command: String,
+    /// Where the whole output is.
+    pub log: String,
+    pub ending: Ending,
+    pub transcript: Transcript,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// As a shell counts it.
+    Exited(i32),
+    /// No step came for so many seconds.
+    Stalled(u64),
+    /// We ended it, because it or a peer had failed.
+    Halted,
+    /// It ended for this reason, which lies outside the node. What it printed then means nothing.
+    Interrupted(String),
+    /// Our task on the node fell silent, while those of other nodes went on.
+    Vanished,
+    NotRun(String),
+    Skipped(String),
+    Imported,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Transcript {
+    pub framework: Option<Framework>,
+    /// By rising number.
+    pub steps: Vec<Step>,
+    pub planned_steps: Option<u64>,
+    /// Of all nodes together.
+    pub devices: Option<u32>,
+    pub sequence_length: Option<u64>,
+    pub uses_fp8: Option<bool>,
+    pub uses_fp16: bool,
+    /// The share of a GPU's memory, where it is printed outside the steps.
+    pub memory: Option<f64>,
+    /// From the summary of ROCm's script.
+    pub mean_tokens_per_gpu: Option<f64>,
+    pub errors: Vec<ErrorLine>,
+    /// The place of the last step's line, counted as `ErrorLine::place` is.
+    pub last_step_place: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Framework {
+    Jax,
+    Megatron,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Step {
+    pub number: u64,
+    pub loss: Option<f64>,
+    pub flaw: Option<Flaw>,
+    pub seconds: Option<f64>,
+    pub tflops_per_gpu: Option<f64>,
+    pub tokens_per_gpu: Option<f64>,
+    /// A share of the whole.
+    pub memory: Option<f64>,
+    pub global_batch: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Flaw {
+    LossNotFinite,
+    /// Megatron leaves a NaN loss out of its line.
+    NoLoss,
+    GradientNotFinite,
+    Skipped,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ErrorLine {
+    /// The name of the signature that it matched.
+    pub kind: String,
+    pub text: String,
+    /// Counts the lines of all nodes as they arrived, so that no clocks need agree.
+    pub place: u64,
+}
+
+impl Framework {
+    pub fn name(self) -> &'static str {
+        if self == Framework::Jax { "jax" } else { "megatron" }
+    }
+
+    pub fn first_step(self) -> u64 {
+        u64::from(self == Framework::Megatron)
+    }
+}

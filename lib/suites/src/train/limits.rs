@@ -1,0 +1,126 @@
+//! Floors and ceilings, from a `result_dict` or a threshold file. Each has a direction and a source.
+
+use anyhow::Result;
+use cvs_judge::pairwise::Better;
+use cvs_model::config::{Member, value};
+use cvs_model::text::{figure, suggestion};
+use serde::{Deserialize, Serialize};
+
+use super::figures::{self, METRICS, TFLOPS, TOKENS};
+
+const KINDS: &[&str] = &["min", "min_tok_s", "max", "max_ms", "within", "min_ratio", "info"];
+/// Of a token, by the model's size in its name.
+const TFLOP: [(&str, f64); 3] = [("405b", 2.63), ("70b", 0.48), ("8b", 0.058)];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Limits {
+    pub bounds: Vec<Bound>,
+    /// The only model that they judge.
+    pub gpu: Option<String>,
+    /// The file, and the GPU, NIC and nodes that it is for.
+    pub source: String,
+    /// The share by which a step may be slower than the median.
+    pub step_tolerance: Option<f64>,
+    /// Tokens a second of one node alone.
+    pub tokens_per_node: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bound {
+    pub metric: String,
+    pub is_floor: bool,
+    pub value: f64,
+    /// The metric of which `value` is a multiple.
+    pub times: Option<String>,
+}
+
+impl Bound {
+    pub fn new(metric: &str, is_floor: bool, value: f64) -> Bound {
+        Bound { metric: metric.into(), is_floor, value, times: None }
+    }
+}
+
+/// Whether `mi325` or `MI325X` in a config means this model.
+pub fn is_model(wanted: &str, model: &str) -> bool {
+    let (wanted, model) = (wanted.to_uppercase(), model.to_uppercase());
+    model.split(' ').any(|word| word == wanted || word.strip_suffix('X') == Some(&wanted))
+}
+
+pub fn number(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
+        .ok_or("write a number, with a point for decimals".into())
+}
+
+/// Our name for a metric, and what turns its unit into ours.
+fn metric(name: &str) -> Result<(&'static str, f64), String> {
+    let name = name.to_lowercase();
+    let name = name.trim_start_matches("training.");
+    let spellings = || {
+        METRICS.iter().flat_map(|&(ours, _, theirs)| {
+            theirs.iter().copied().chain([(ours, 1.0)]).map(move |(name, factor)| (name, ours, factor))
+        })
+    };
+    let found = spellings().find(|spelling| spelling.0 == name).map(|(_, ours, factor)| (ours, factor));
+    found.ok_or_else(|| {
+        format!(
+            "is not a figure that we measure; remove it{}",
+            suggestion(name, spellings().map(|spelling| spelling.0))
+        )
+    })
+}
+
+/// An entry of a `result_dict`, whose direction is that of its metric. 0 sets no limit.
+pub fn of_result(entry: &Member) -> Result<Option<Bound>> {
+    let (name, factor) = metric(entry.key()).map_err(|fix| entry.error(&fix))?;
+    let value = entry.get(number)?;
+    Ok((value != 0.0).then(|| Bound::new(name, figures::better(name) == Better::Higher, value * factor)))
+}
+
+pub fn of_threshold(entry: &Member) -> Result<Vec<Bound>> {
+    let mut section = entry.section()?;
+    let kind = section.require("kind", value::one_of(KINDS))?;
+    if kind == "info" {
+        return Ok(Vec::new());
+    }
+    let (name, factor) = metric(entry.key()).map_err(|fix| entry.error(&fix))?;
+    let value = section.require("value", number)?;
+    Ok(match kind.as_str() {
+        "within" => {
+            let share = section.require("tolerance_pct", value::positive)? / 100.0;
+            vec![
+                Bound::new(name, true, value * factor * (1.0 - share)),
+                Bound::new(name, false, value * factor * (1.0 + share)),
+            ]
+        }
+        "min_ratio" => {
+            let (other, its_factor) = section.require("reference", metric)?;
+            vec![Bound { times: Some(other.into()), ..Bound::new(name, true, value * factor / its_factor) }]
+        }
+        _ => vec![Bound::new(name, kind.starts_with("min"), value * factor)],
+    })
+}
+
+impl Limits {
+    pub fn judge_model(&self, model: Option<&str>) -> bool {
+        self.gpu.as_ref().zip(model).is_none_or(|(wanted, model)| is_model(wanted, model))
+    }
+
+    /// The two speeds are one measurement, so a floor of TFLOP/s far above what the tokens imply is a slip. Says why it went.
+    pub fn drop_contradiction(&mut self, model: &str) -> Option<String> {
+        let floor = |name| {
+            self.bounds
+                .iter()
+                .find(|bound| bound.metric == name && bound.is_floor && bound.times.is_none())
+                .map(|bound| bound.value)
+        };
+        let (tflops, tokens) = (floor(TFLOPS)?, floor(TOKENS)?);
+        let implied = tokens * TFLOP.iter().find(|(size, _)| model.ends_with(size))?.1;
+        (tflops > 3.0 * implied).then(|| {
+            self.bounds.retain(|bound| bound.metric != TFLOPS);
+            format!("the floor of {tflops} TFLOP/s is not applied: that of {tokens} tokens/s means about {}, so they cannot both be right", figure(implied))
+        })
+    }
+}

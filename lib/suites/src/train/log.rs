@@ -1,0 +1,285 @@
+//! The lines of MaxText, and of Megatron-LM in all its dialects. Fields are found by key, since releases reorder them.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use cvs_model::text::shortened;
+use cvs_model::training::{ErrorLine, Flaw, Framework, Step, Transcript};
+use regex_lite::Regex;
+
+use super::signatures::{self, EXCEPTION, EXITED, KILLED, USERS};
+
+/// Beyond these, each new step takes the place of the last, unless that one had a flaw.
+const MOST_STEPS: usize = 100_000;
+const MOST_ERRORS: usize = 24;
+/// The lines of several ranks in one file are never this far apart, so a new run has begun.
+const RESTART: u64 = 3;
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
+}
+
+static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern("\x1b\\[[0-9;]*[A-Za-z]"));
+static ITERATION: LazyLock<Regex> = LazyLock::new(|| pattern(r"iteration\s*(\d+)\s*/\s*(\d+)\s*\|"));
+static RAISED: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^(?:\s*\d+:|\[\w+\]:|\s)*((?:[a-z_][\w.]*\.)?(?:[A-Z]\w*)?(?:Error|Exception)(?::.*|$))")
+});
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern("hf_[A-Za-z0-9]{20,}"));
+
+/// A line with Hugging Face's tokens taken out.
+pub fn redacted(line: &str, token: Option<&str>) -> String {
+    let line = token.map_or(line.into(), |token| line.replace(token, "hf_***"));
+    if line.contains("hf_") { TOKEN.replace_all(&line, "hf_***").into() } else { line }
+}
+
+/// The number that starts `text`; of a `now/average` pair, the first.
+fn leading(text: &str) -> Option<f64> {
+    let word = text
+        .trim_start()
+        .split(|letter: char| !(letter.is_ascii_alphanumeric() || "+-.".contains(letter)))
+        .next()?;
+    word.parse().ok()
+}
+
+fn after(line: &str, label: &str) -> Option<f64> {
+    leading(line.split_once(label)?.1)
+}
+
+fn finite(value: Option<f64>) -> Option<f64> {
+    value.filter(|value| value.is_finite())
+}
+
+/// The value in a line of Megatron's list of arguments, such as `seq_length ....... 8192`.
+fn argument<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+    line.split_once(&format!(" {name} ..."))?.1.trim_start_matches('.').split_whitespace().next()
+}
+
+fn of_maxtext(line: &str) -> Option<Step> {
+    let rest = ["completed step:", "activation/deactivation step:"]
+        .iter()
+        .find_map(|label| Some(line.split_once(label)?.1))?;
+    let fields = BTreeMap::from_iter(
+        rest.split(',')
+            .filter_map(|field| field.split_once(':'))
+            .map(|(key, text)| (key.trim(), leading(text))),
+    );
+    let field = |key| fields.get(key).copied().flatten();
+    Some(Step {
+        number: leading(rest)? as u64,
+        loss: finite(field("loss")),
+        flaw: field("loss").filter(|loss| !loss.is_finite()).map(|_| Flaw::LossNotFinite),
+        seconds: finite(field("seconds")),
+        tflops_per_gpu: finite(field("TFLOP/s/device").or(field("TFLOP/s"))),
+        tokens_per_gpu: finite(field("Tokens/s/device")),
+        ..Step::default()
+    })
+}
+
+/// Also gives the planned number of steps.
+fn of_megatron(line: &str) -> Option<(Step, u64)> {
+    let found = line.contains("iteration").then(|| ITERATION.captures(line))??;
+    let fields = Vec::from_iter(
+        line[found.get(0)?.end()..]
+            .split('|')
+            .filter_map(|field| field.split_once(':'))
+            .map(|(key, text)| (key.trim(), text)),
+    );
+    let field = |keys: &[&str]| {
+        fields
+            .iter()
+            .find(|(key, _)| keys.iter().any(|wanted| key.starts_with(wanted)))
+            .and_then(|(_, text)| leading(text))
+    };
+    let percentages = fields
+        .iter()
+        .filter(|(key, _)| key.ends_with("usage_ratio"))
+        .filter_map(|(_, text)| leading(text.rsplit('/').next()?));
+    let loss = field(&["lm loss", "lm-loss"]);
+    // The loss comes before these, so a line that has them was not cut short.
+    let is_whole = field(&["loss scale", "number of skipped"]).is_some();
+    let flaw = match loss {
+        Some(loss) if !loss.is_finite() => Some(Flaw::LossNotFinite),
+        _ if field(&["number of skipped"]) > Some(0.0) => Some(Flaw::Skipped),
+        _ if field(&["number of nan"]) > Some(0.0) => Some(Flaw::LossNotFinite),
+        None if is_whole => Some(Flaw::NoLoss),
+        _ => field(&["grad norm"]).filter(|norm| !norm.is_finite()).map(|_| Flaw::GradientNotFinite),
+    };
+    let step = Step {
+        number: found[1].parse().ok()?,
+        loss: finite(loss),
+        flaw,
+        seconds: finite(
+            field(&["elapsed time per iteration (ms)"])
+                .map(|ms| ms / 1000.0)
+                .or(field(&["elapsed time per iteration (s)"])),
+        ),
+        tflops_per_gpu: finite(field(&["throughput per GPU", "compute per GPU", "TFLOPs"])),
+        tokens_per_gpu: finite(field(&["tokens per GPU", "tokens/s/GPU", "tokens per gpu per second"])),
+        memory: finite(
+            field(&["mem usages"]).or(percentages.reduce(f64::max).map(|percent| percent / 100.0)),
+        ),
+        global_batch: field(&["global batch size"]).map(|size| size as u64),
+    };
+    Some((step, found[2].parse().ok()?))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum News {
+    Nothing,
+    Step,
+    /// There is no use in going on.
+    Fatal,
+}
+
+#[derive(Default)]
+pub struct Reader {
+    patterns: Vec<Regex>,
+    transcript: Transcript,
+    steps: BTreeMap<u64, Step>,
+    earlier_runs: Vec<Transcript>,
+}
+
+impl Reader {
+    /// `patterns` are the user's, and add to our own.
+    pub fn new(patterns: &[String]) -> Reader {
+        Reader {
+            patterns: patterns.iter().filter_map(|text| Regex::new(text).ok()).collect(),
+            ..Reader::default()
+        }
+    }
+
+    pub fn read(&mut self, line: &str, place: u64) -> News {
+        let line = if line.contains('\x1b') { COLOUR.replace_all(line, "") } else { line.into() };
+        let line = line.trim_end();
+        // The dump of the config has "nan" and "error" in harmless keys.
+        if let Some((_, setting)) = line.split_once("Config param ") {
+            let planned = setting.strip_prefix("steps:").and_then(leading).filter(|steps| *steps > 0.0);
+            if planned.is_some() && !self.steps.is_empty() {
+                self.close();
+            }
+            self.transcript.planned_steps =
+                planned.map(|steps| steps as u64).or(self.transcript.planned_steps);
+            return News::Nothing;
+        }
+        let step = of_maxtext(line).map(|step| (step, Framework::Jax, None));
+        let step = step
+            .or_else(|| of_megatron(line).map(|(step, planned)| (step, Framework::Megatron, Some(planned))));
+        // Another rank's error may be glued to a step's line.
+        let news = step
+            .map_or(News::Nothing, |(step, framework, planned)| self.add(step, framework, planned, place));
+        self.read_facts(line);
+        if self.read_error(line, place) { News::Fatal } else { news }
+    }
+
+    fn add(&mut self, step: Step, framework: Framework, planned: Option<u64>, place: u64) -> News {
+        let (first, last) = (self.steps.keys().next().copied(), self.steps.keys().next_back().copied());
+        if first >= Some(step.number) && last >= Some(step.number.saturating_add(RESTART)) {
+            self.close();
+        }
+        let transcript = &mut self.transcript;
+        (transcript.framework, transcript.last_step_place) = (Some(framework), place);
+        transcript.planned_steps = planned.or(transcript.planned_steps);
+        // The loss scale of fp16 starts too high by design.
+        let is_scaling = step.flaw == Some(Flaw::Skipped)
+            && transcript.uses_fp16
+            && self.steps.values().all(|step| step.loss.is_none());
+        let step = Step { flaw: step.flaw.filter(|_| !is_scaling), ..step };
+        let news = match (step.flaw, self.steps.get(&step.number)) {
+            (Some(_), _) => News::Fatal,
+            (None, Some(earlier)) if earlier.flaw.is_some() || earlier.loss.is_some() => {
+                return News::Nothing;
+            }
+            _ => News::Step,
+        };
+        if self.steps.len() >= MOST_STEPS {
+            match self.steps.last_entry() {
+                Some(last) if last.get().flaw.is_none() => drop(last.remove()),
+                _ => return news,
+            }
+        }
+        self.steps.insert(step.number, step);
+        news
+    }
+
+    fn read_facts(&mut self, line: &str) {
+        let transcript = &mut self.transcript;
+        for (label, framework) in
+            [("Num_devices:", Framework::Jax), ("using world size:", Framework::Megatron)]
+        {
+            if let Some(devices) = after(line, label) {
+                (transcript.devices, transcript.framework) = (Some(devices as u32), Some(framework));
+            }
+        }
+        if let Some(percent) = line.split_once("Using (GB)").and_then(|(_, rest)| finite(after(rest, "("))) {
+            transcript.memory = Some(transcript.memory.unwrap_or(0.0).max(percent / 100.0));
+        }
+        transcript.mean_tokens_per_gpu =
+            finite(after(line, "tokens/GPU/s:")).or(transcript.mean_tokens_per_gpu);
+        if line.contains(" ...") {
+            transcript.sequence_length = argument(line, "seq_length")
+                .and_then(|text| text.parse().ok())
+                .or(transcript.sequence_length);
+            transcript.uses_fp8 =
+                argument(line, "fp8").map(|format| format != "None").or(transcript.uses_fp8);
+            transcript.uses_fp16 |= argument(line, "fp16") == Some("True");
+        }
+    }
+
+    /// Whether the line is fatal.
+    fn read_error(&mut self, line: &str, place: u64) -> bool {
+        let errors = &mut self.transcript.errors;
+        if line.contains("During handling of the above exception")
+            || line.contains("The above exception was the direct cause")
+        {
+            errors.pop_if(|last| last.kind == EXCEPTION);
+        }
+        let raised = || {
+            (line.contains("Error") || line.contains("Exception"))
+                .then(|| Some(RAISED.captures(line)?.get(1)?.as_str()))?
+        };
+        let (kind, text) = match (signatures::recognise(&line.to_lowercase()), raised()) {
+            (Some(signature), raised) => (signature.name, raised.unwrap_or(line)),
+            (None, _) if self.patterns.iter().any(|pattern| pattern.is_match(line)) => (USERS, line),
+            (None, Some(raised)) => (EXCEPTION, raised),
+            (None, None) => return false,
+        };
+        self.note(kind, text, place);
+        signatures::named(kind).is_fatal
+    }
+
+    /// Keeps the first line of each kind, or its first since the last step where it is not fatal.
+    fn note(&mut self, kind: &str, text: &str, place: u64) {
+        let Transcript { errors, last_step_place, .. } = &mut self.transcript;
+        errors.retain(|error| error.place >= *last_step_place || signatures::named(&error.kind).is_fatal);
+        let of_kind = errors.iter().filter(|error| error.kind == kind).count();
+        if of_kind < if kind == EXCEPTION { MOST_ERRORS } else { 1 } {
+            errors.push(ErrorLine {
+                kind: kind.into(),
+                text: shortened(&redacted(text.trim(), None), 300),
+                place,
+            });
+        }
+    }
+
+    /// An exit status takes its place among the errors.
+    pub fn exited(&mut self, status: i32, place: u64) {
+        if status != 0 {
+            self.note(
+                if status == 128 + 9 { KILLED } else { EXITED },
+                &format!("exit status {status}"),
+                place,
+            );
+        }
+    }
+
+    fn close(&mut self) {
+        let steps = std::mem::take(&mut self.steps).into_values().collect();
+        self.earlier_runs.push(Transcript { steps, ..std::mem::take(&mut self.transcript) });
+    }
+
+    /// Each run of the log.
+    pub fn finish(mut self) -> Vec<Transcript> {
+        self.close();
+        self.earlier_runs
+    }
+}

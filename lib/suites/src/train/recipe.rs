@@ -1,0 +1,181 @@
+//! What is trained and how: the built-in recipes, their names, and the settings that each framework is given.
+
+use std::collections::BTreeMap;
+
+use cvs_model::text::suggestion;
+use cvs_model::training::Framework::{self, Jax, Megatron};
+use serde::{Deserialize, Serialize};
+
+use super::Limits;
+
+pub type Pairs = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Recipe {
+    pub framework: Framework,
+    /// As MaxText names it, such as `llama3.1-70b`.
+    pub model: String,
+    pub is_distributed: bool,
+    pub variant: String,
+    /// MaxText's keys with their YAML, or Megatron's variables. They go on top of the built-in ones.
+    pub settings: Pairs,
+    pub limits: Limits,
+}
+
+/// Each with whether it fits on one node.
+const BUILT_IN: [(Framework, &str, bool); 4] = [
+    (Jax, "llama3.1-70b", true),
+    (Jax, "llama3.1-405b", false),
+    (Megatron, "llama3.1-8b", true),
+    (Megatron, "llama3.1-70b", true),
+];
+
+/// CVS's cases, and the words of ours that each stands for. Those that only prepare select `container`.
+pub const OF_CVS: [(&str, &str); 8] = [
+    ("test_llama_3_1_70b_training", "jax_70b"),
+    ("test_llama_3_1_70b_singlenode_training", "jax_70b_single"),
+    ("test_llama_3_1_405b_distributed", "jax_405b_distributed"),
+    ("test_llama_3_1_fp8_single_node", "megatron"),
+    ("test_disable_firewall", super::CONTAINER),
+    ("test_cleanup_stale_containers", super::CONTAINER),
+    ("test_launch_jax_containers", "jax_container"),
+    ("test_launch_megatron_containers", "megatron_container"),
+];
+
+const MAXTEXT: &str = "hardware=gpu dataset_type=synthetic attention=cudnn_flash_te max_target_length=8192 dtype=bfloat16 \
+    weight_dtype=bfloat16 remat_policy=full ici_fsdp_parallelism=-1 enable_checkpointing=false enable_goodput_recording=false \
+    monitor_goodput=false jax_cache_dir=''";
+const MEGATRON: &str =
+    "SEQ_LENGTH=8192 PP=1 FSDP=0 RECOMPUTE=0 MOCK_DATA=1 TEE_OUTPUT=1 EXP_NAME=megatron_training";
+pub const JAX_VARIABLES: &str = "XLA_PYTHON_CLIENT_MEM_FRACTION=0.93 GPU_MAX_HW_QUEUES=2 HSA_FORCE_FINE_GRAIN_PCIE=1 \
+    HIP_FORCE_DEV_KERNARG=1 NVTE_FUSED_ATTN=1 NVTE_FUSED_ATTN_CK=1 NVTE_CK_USES_FWD_V3=1 NVTE_CK_USES_BWD_V3=1 NVTE_USE_HIPBLASLT=1";
+pub const XLA_FLAGS: &str = "xla_gpu_enable_latency_hiding_scheduler=true xla_gpu_enable_triton_gemm=false \
+    xla_gpu_enable_command_buffer= xla_gpu_autotune_level=0";
+
+/// Of words such as `KEY=value`.
+pub fn pairs(words: &str) -> Pairs {
+    words
+        .split_whitespace()
+        .filter_map(|word| word.split_once('='))
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect()
+}
+
+pub fn built_in() -> Vec<Recipe> {
+    let of_model = |(framework, model, fits_a_node): (Framework, &'static str, bool)| {
+        [false, true]
+            .into_iter()
+            .filter(move |&is_distributed| is_distributed || fits_a_node)
+            .map(move |is_distributed| Recipe::new(framework, model, is_distributed))
+    };
+    BUILT_IN.into_iter().flat_map(of_model).collect()
+}
+
+/// Megatron's variables for a precision, in either of CVS's spellings.
+pub fn precision(text: &str) -> Result<Pairs, String> {
+    Ok(pairs(match text.to_uppercase().trim_start_matches("TE_") {
+        "FP8" => "TE_FP8=1",
+        "BF16" => "TE_FP8=0 TE_BF16=1",
+        "F16" | "FP16" => "TE_FP8=0 TE_F16=1",
+        "MXFP8" => "TE_FP8=1 TE_FP8_RECIPE=mxfp8",
+        "MXFP4" => "TE_FP8=0 TE_FP4=1 TE_FP4_RECIPE=mxfp4",
+        _ => return Err("write one of FP8, BF16, FP16, MXFP8, MXFP4".into()),
+    }))
+}
+
+/// The words of a name that selects cases, such as `megatron_8b`.
+pub fn words_of(name: &str) -> Vec<String> {
+    let name = name.trim().to_lowercase();
+    let name = OF_CVS.iter().find(|(theirs, _)| *theirs == name).map_or(name.as_str(), |(_, ours)| ours);
+    name.split('_').map(String::from).collect()
+}
+
+/// The recipes that have all of `within`, and all the words of any of `names`. `container` is a word of every one.
+pub fn select(recipes: &[Recipe], names: &[String], within: &str) -> Result<Vec<Recipe>, String> {
+    let within =
+        Vec::from_iter(recipes.iter().filter(|recipe| within.is_empty() || recipe.answers_to(within)));
+    let mut known = Vec::from_iter(recipes.iter().map(Recipe::name));
+    known.dedup();
+    let unknown = names.iter().find(|name| !within.iter().any(|recipe| recipe.answers_to(name)));
+    if unknown.is_some() || within.is_empty() {
+        let name = unknown.map_or("this suite", String::as_str);
+        return Err(format!(
+            "{name} selects none of the cases that are configured, which are {}{}",
+            known.join(", "),
+            suggestion(name, known.iter().map(String::as_str))
+        ));
+    }
+    Ok(within
+        .into_iter()
+        .filter(|recipe| names.is_empty() || names.iter().any(|name| recipe.answers_to(name)))
+        .cloned()
+        .collect())
+}
+
+impl Recipe {
+    pub fn new(framework: Framework, model: &str, is_distributed: bool) -> Recipe {
+        let model = model.to_lowercase().replace("llama3_1", "llama3.1").replace('_', "-");
+        Recipe {
+            framework,
+            model,
+            is_distributed,
+            variant: String::new(),
+            settings: Pairs::new(),
+            limits: Limits::default(),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        let layout = if self.is_distributed { "distributed" } else { "single" };
+        format!("{}_{}_{layout}", self.framework.name(), self.model.trim_start_matches("llama3.1-"))
+    }
+
+    pub fn answers_to(&self, name: &str) -> bool {
+        words_of(name)
+            .iter()
+            .all(|word| word == super::CONTAINER || self.name().split('_').any(|own| own == word))
+    }
+
+    pub fn fewest_nodes(&self) -> usize {
+        match self.is_distributed {
+            true if self.model.ends_with("405b") => 4,
+            true => 2,
+            false => 1,
+        }
+    }
+
+    pub fn usual_image(&self, gpu: &str) -> &'static str {
+        match self.framework {
+            Jax => "rocm/jax-training:maxtext-v26.4",
+            Megatron if gpu.starts_with("MI35") => "rocm/megatron-lm:v25.9_gfx950",
+            Megatron => "rocm/megatron-lm:v25.5_py310",
+        }
+    }
+
+    /// All its settings, for `nodes` nodes of `gpus` GPUs each.
+    pub fn resolved(&self, nodes: usize, gpus: u32) -> Pairs {
+        let own = match (self.framework, self.model.rsplit('-').next().unwrap_or_default()) {
+            (Jax, "405b") => "per_device_batch_size=1 dcn_data_parallelism=1 dcn_fsdp_parallelism=-1".into(),
+            (Jax, _) => "per_device_batch_size=2 dcn_data_parallelism=-1 dcn_fsdp_parallelism=1".into(),
+            (Megatron, "8b") => format!(
+                "MODEL_SIZE=8 TP=1 MBS=2 BS={} TE_FP8=1 TOKENIZER_MODEL=NousResearch/Meta-Llama-3-8B",
+                128 * nodes
+            ),
+            (Megatron, _) => format!(
+                "MODEL_SIZE=70 TP=8 MBS=4 BS={} TE_FP8=0 TOKENIZER_MODEL=NousResearch/Meta-Llama-3-70B",
+                256 * nodes
+            ),
+        };
+        let mut all = pairs(&format!("{} {own}", if self.framework == Jax { MAXTEXT } else { MEGATRON }));
+        all.extend(self.settings.clone());
+        if self.framework == Megatron {
+            // The batch must divide among the replicas, however many nodes are left.
+            let count = |key: &str| all[key].parse::<u64>().unwrap_or(1).max(1);
+            let split = if all["FSDP"] == "1" { count("PP") } else { count("TP") * count("PP") };
+            let batch =
+                count("BS").next_multiple_of(count("MBS") * (nodes as u64 * u64::from(gpus) / split).max(1));
+            all.insert("BS".into(), batch.to_string());
+        }
+        all
+    }
+}

@@ -1,0 +1,120 @@
+//! Real Podman and Apptainer, with an image of BusyBox.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
+use serde_json::json;
+
+use super::{equip, jax, megatron};
+use crate::support::lab::{self, JOB};
+use crate::support::{Scratch, available, checkout};
+
+/// Podman gets a store of its own, and settings that work inside a container.
+const SET_UP: &str = r#"
+    mkdir -p image/{bin,etc,tmp,proc,sys,dev,root,var/tmp} store; cp /bin/busybox image/bin; chroot image /bin/busybox --install -s /bin
+    echo root:x:0:0::/root:/bin/sh >image/etc/passwd; echo root:x:0: >image/etc/group
+    printf '[engine]\nruntime="runc"\ncgroup_manager="cgroupfs"\nevents_logger="none"\nlock_type="file"\n[containers]\npids_limit=0\ndefault_ulimits=["nofile=4096:4096","nproc=4096:4096"]\n' >containers.conf
+    printf '[storage]\ndriver="vfs"\ngraphroot="%s/root"\nrunroot="%s/run"\n' $PWD/store $PWD/store >storage.conf
+    export CONTAINERS_CONF=$PWD/containers.conf CONTAINERS_STORAGE_CONF=$PWD/storage.conf AS_USER=
+    # A node of the lab has a /sys of its own.
+    for node in node01 node02; do slurm-lab on $node mount -t cgroup2 none /sys/fs/cgroup; done
+    none_survives() { for _ in {1..100}; do pgrep -f 'sleep 321[7]' >/dev/null || return 0; sleep 0.2; done; echo SURVIVED; exit 1; }
+    stop_with() {
+        rm -f faults.*; echo stubborn:all >faults
+        id=$(sbatch --parsable -o stopped.log -N2 share/train_jax.sbatch --config train.json --out "$1" -- --image $image)
+        until [ -e faults.node01 ] && [ -e faults.node02 ]; do [ -n "$(squeue -h)" ] || { cat stopped.log; exit 1; }; sleep 0.2; done
+        pgrep -f 'sleep 321[7]' >/dev/null || exit 1
+        scancel "${@:2}" $id; none_survives
+        while [ -n "$(squeue -h)" ]; do sleep 0.2; done
+    }
+"#;
+
+const TRAIN_AND_STOP: &str = "
+    job -N2 share/train_jax.sbatch --config train.json --out run -- --image $image || exit
+    stop_with cancelled; stop_with killed --full --signal=KILL";
+
+fn lab_for(runtime: &str, is_installed: bool) -> Option<Scratch> {
+    let scratch =
+        lab::scratch().filter(|_| available(is_installed, &format!("{runtime} is not installed")))?;
+    equip(&scratch, runtime, json!({"multi_node": jax(json!({}))}));
+    Some(scratch)
+}
+
+fn assert_trained_and_stopped(scratch: &Scratch, command: &str) {
+    scratch.sh("cat run/steps/*/raw/node02*distributed.log").says(command).says("rank 1 of 2");
+    assert_eq!(scratch.report("run")["verdict"], "pass");
+    for stopped in ["cancelled", "killed"] {
+        scratch.sh(&format!("cvs-report {stopped}")).exits(3);
+    }
+}
+
+#[test]
+fn p37_podman_loads_the_saved_image_leaves_no_container_and_touches_no_other() {
+    let Some(scratch) = lab_for("podman", std::path::Path::new("/usr/bin/podman").exists()) else { return };
+    let script = format!(
+        "{JOB}; {SET_UP} image=localhost/busy:1
+         tar -C image -c . | podman import --quiet - $image && cvs-train fetch --config train.json --image $image || exit
+         podman tag $image localhost/other:1; podman untag $image $image
+         podman create --name theirs --network host localhost/other:1 true
+         podman create --name cvs-train-7-4194000 --label cvs-train.user=0 --network host localhost/other:1 true
+         podman create --name cvs-train-7-4194001 --label cvs-train.user=1234 --network host localhost/other:1 true
+         {TRAIN_AND_STOP}
+         for _ in {{1..50}}; do [ -n \"$(podman ps --quiet)\" ] || break; sleep 0.2; done
+         echo running: $(podman ps --quiet); echo left: $(podman ps --all --filter status=created --format '{{{{.Names}}}}' | sort)"
+    );
+    lab::run_shared(&scratch, "--nodes 2", &script)
+        .exits(0)
+        .says("running:\nleft: cvs-train-7-4194001 theirs\n");
+    scratch.sh("cat run/steps/*/raw/*container.log").says("podman load --input");
+    assert_trained_and_stopped(&scratch, "$ podman run --rm");
+}
+
+#[test]
+fn no_apptainer_container_survives_scancel() {
+    let programs = checkout().join("target/apptainer/bin");
+    let Some(scratch) = lab_for("apptainer", programs.join("apptainer").exists()) else { return };
+    let script = format!(
+        "{JOB}; {SET_UP}\nPATH=$PATH:{}; image=busy.sif; apptainer --silent build $image image || exit\n{TRAIN_AND_STOP}",
+        programs.display()
+    );
+    lab::run_shared(&scratch, "--nodes 2", &script).exits(0);
+    assert_trained_and_stopped(&scratch, "$ apptainer exec --pid");
+}
+
+#[test]
+fn p37_the_token_goes_to_the_hub_and_nowhere_else() {
+    const TOKEN: &str = "hf_made0up1for2this3test4only";
+    let (scratch, hub) = (Scratch::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = hub.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut stream in hub.incoming().flatten() {
+            let head = Vec::from_iter(
+                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()),
+            );
+            let status = if head.contains(&format!("Authorization: Bearer {TOKEN}")) {
+                "200 OK"
+            } else {
+                "401 Unauthorized"
+            };
+            write!(stream, "HTTP/1.1 {status}\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{{}}")
+                .unwrap();
+        }
+    });
+    equip(&scratch, "none", json!({"single_node": megatron(json!({}))}));
+    scratch
+        .write("train.json", scratch.read("train.json").replace("~/tokenizer-llama-3", "maker/Llama-3-8B"));
+    scratch.write("faults", "leak:all\n");
+    scratch.write("faults.token", TOKEN);
+    scratch.write("curl", "#!/bin/sh\necho \"$@\" >>arguments; exec /usr/bin/curl --noproxy '*' \"$@\"\n");
+    let start = format!("install curl target/debug; export HF_ENDPOINT=http://{address}; unset HF_TOKEN;");
+    scratch
+        .sh(&format!("{start} cvs-train fetch --config train.json"))
+        .exits(3)
+        .says("Hugging Face refuses the tokenizer");
+    let ran =
+        scratch.sh(&format!("{start} HF_TOKEN={TOKEN} cvs run train --config train.json --out run")).exits(0);
+    assert!(!format!("{ran:?}").contains(TOKEN));
+    assert_eq!(scratch.read(".cache/cvs-train/tokenizers/maker--Llama-3-8B/tokenizer.json"), "{}");
+    scratch.sh("cat run/steps/*/raw/*single.log").says("token ''").says("Bearer hf_***");
+    scratch.sh(&format!("grep -r {TOKEN} run arguments .cache")).exits(1);
+}
