@@ -82,6 +82,7 @@ fn every_cpu_test_gives_values_and_a_picture_on_five_nodes_with_uneven_leaves() 
     assert!(memory.iter().any(|row| row["device"].starts_with("numa")));
 
     let Some(browser) = Browser::open(&scratch.path("run/report.html")) else { return };
+    browser.go_to("fabric");
     let pictured = "[...document.querySelectorAll('section')]
         .filter(section => section.querySelector('canvas, .track i')?.offsetWidth > 0)
         .map(section => section.querySelector('h2').textContent).join(';')";

@@ -7,6 +7,7 @@ mod fabric_groups;
 mod fabric_local;
 mod fabric_rails;
 mod health;
+mod history;
 mod host_checks;
 mod host_corpus;
 mod host_live;

@@ -23,11 +23,8 @@ fn the_verdict_comes_first_then_what_to_fix_then_the_grid_and_the_heatmaps() {
     let scratch = with_sample();
     let Some(page) = open(&scratch) else { return };
     let headings = page
-        .evaluate("[...document.querySelectorAll('h1, h2')].map(heading => heading.innerText).slice(0, 6)");
-    assert_eq!(
-        headings,
-        json!(["FAIL", "What to fix", "Warnings", "Nodes and checks", "Bandwidth (MB/s)", "Latency (us)"])
-    );
+        .evaluate("[...document.querySelectorAll('h1, h2')].map(heading => heading.innerText).slice(0, 4)");
+    assert_eq!(headings, json!(["FAIL", "What to fix", "Warnings", "Nodes and checks"]));
     assert!(page.text("#findings li").contains("slow with 3 of 3 peers"));
     assert_eq!(page.text("#exclude"), "--exclude=node[03-04]");
     let rows = page.evaluate("[...document.querySelectorAll('#grid tbody tr')].map(row => row.cells[0].innerText + ' ' + row.cells[1].innerText)");
@@ -35,9 +32,18 @@ fn the_verdict_comes_first_then_what_to_fix_then_the_grid_and_the_heatmaps() {
 
     page.click("#grid tbody tr:nth-child(2) td.fail:not(.overall)");
     assert!(page.text("#details").contains("2 uncorrectable hardware errors detected"));
-    page.click("#grid tbody tr:nth-child(4) button");
-    assert!(page.text("#details").contains("GPU 0000:15:00.0: MI300X, serial number SYNTHETIC0"));
+    assert_eq!(page.text("#untested"), "Not tested: Burn-in, perftest, RCCL, Training.");
+    assert!(page.text("#standing").starts_with("This is not a sign-off"));
+    page.follow("#grid tbody tr:nth-child(2) a");
+    let node = page.text("#node");
+    assert!(
+        node.contains("GPU 0000:15:00.0\tserial number\tSYNTHETIC0")
+            && node.contains("2 uncorrectable")
+            && !node.contains("slow with"),
+        "{node}"
+    );
 
+    page.go_to("fabric");
     assert_eq!(page.point_at_canvas(5, CELL + 5), json!(FAIL_COLOUR));
     let readout = page.text(".readout");
     assert!(readout == "node03 to node04: 5.98 MB/s, fail; retested, after 6.26 in the sweep", "{readout}");
@@ -53,6 +59,7 @@ fn what_is_missing_does_not_look_good() {
     let Some(page) = open(&scratch) else { return };
     assert_eq!(page.text("h1"), "INCOMPLETE");
     assert!(page.text("#unknowns").contains("missing: it never reported"));
+    page.go_to("fabric");
     assert_eq!(page.point_at_canvas(5, 3 * CELL + 5), json!([85, 85, 92, 255]));
     assert_eq!(page.text(".readout"), "node01 to node04: not measured, unknown");
 }
@@ -61,9 +68,12 @@ fn what_is_missing_does_not_look_good() {
 fn markup_from_a_node_is_shown_and_not_run() {
     let scratch = with_hostile_text();
     let Some(page) = open(&scratch) else { return };
-    page.click("#grid button");
-    for selector in ["#findings", "#details"] {
-        let text = page.text(selector);
+    let findings = page.text("#findings");
+    page.follow("#findings a.node");
+    page.click("#node summary");
+    page.click("#node .log summary");
+    assert!(page.text("#node pre").contains("</script><script>window.pwned = 1</script> \\u{1b}]0;title"));
+    for text in [findings, page.text("#node")] {
         assert!(
             text.contains("<img src=x")
                 && text.contains("<script>window.pwned = 1</script>")
@@ -114,7 +124,60 @@ fn one_slow_path_shows_among_a_million_cells() {
     }
     let Some(page) = open(&scratch) else { return };
     assert!(page.text("#findings").contains("n1000 to n0700"));
+    page.go_to("fabric");
     assert_eq!(page.point_at_canvas(NODES - 700, NODES - 1000), json!(FAIL_COLOUR));
     assert!(page.text(".readout").contains("MB/s"));
+    page.click_where_it_points();
+    page.point_at_canvas(1, 1);
+    assert!(page.text(".readout").starts_with("n1023 to n082"), "a quarter of the rows, around the pointer");
+    page.click(".series button");
+    page.point_at_canvas(2, 1);
+    assert!(page.text(".readout").starts_with("n1023 to n102"));
     assert_eq!(page.complaints(), [""; 0]);
+}
+
+#[test]
+fn the_worst_rail_shows_first_and_tables_filter_and_sort_and_all_of_it_prints() {
+    let scratch = Scratch::new();
+    let planted = scratch.sh("synthetic-run 12 run --seed 2 && cvs-report run --exclude").stdout;
+    assert!(matches!(Vec::from_iter(planted.lines())[..], [planted, named] if planted == named), "{planted}");
+    let Some(page) = open(&scratch) else { return };
+    page.type_into("#nodes input", "fail");
+    assert_eq!(page.evaluate("document.querySelectorAll('#grid tbody tr').length"), 3);
+
+    page.go_to("fabric");
+    let failed_cells = "(c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.filter((byte, index) => byte == 194 && index % 4 == 0).length)(document.querySelector('canvas'))";
+    let with_one_node = page.evaluate(failed_cells).as_f64().unwrap();
+    page.click(".series option:nth-child(6)");
+    page.wait_for("document.querySelector('canvas').dataset.rail == 5");
+    assert!(page.evaluate(failed_cells).as_f64().unwrap() > 1.7 * with_one_node);
+
+    page.go_to("hostcheck");
+    assert!(page.text("#versions").contains("GPU\tmodel\tMI300X\t12"));
+    page.click("#hostcheck th:nth-child(2)");
+    assert_eq!(page.text("#hostcheck td:nth-child(2)"), "bios_version");
+    page.type_into("#hostcheck input", "ECC");
+    assert_eq!(page.text("#hostcheck tbody").lines().count(), 2);
+
+    scratch.write("page.b64", page.pdf());
+    scratch
+        .sh("base64 -d page.b64 | pdftotext - -")
+        .says("What to fix")
+        .says("Evidence for")
+        .says("Bandwidth (MB/s)")
+        .says("What was run");
+    assert_eq!(
+        page.complaints().iter().filter(|complaint| !complaint.contains("willReadFrequently")).count(),
+        0
+    );
+}
+
+#[test]
+fn a_value_with_no_reference_does_not_look_like_a_pass() {
+    let scratch = Scratch::new();
+    scratch.sh("mpirun -np 2 --oversubscribe cvs-fabric --out run -d bw -B 4K").exits(0);
+    let Some(page) = open(&scratch) else { return };
+    page.go_to("fabric");
+    assert_eq!(page.point_at_canvas(5, CELL + 5), json!([200, 190, 172, 255]));
+    assert!(page.text(".readout").ends_with("no reference"));
 }

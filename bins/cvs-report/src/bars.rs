@@ -11,6 +11,8 @@ use serde_json::json;
 
 /// A longer chart starts with those that did not pass.
 const MOST_IN_ORDER: usize = 24;
+/// The CSV has all.
+const MOST_ROWS: usize = 256;
 
 pub struct Bars<'a> {
     /// The last step that measured it.
@@ -48,6 +50,7 @@ impl Bars<'_> {
         if rows.len() > MOST_IN_ORDER {
             rows.sort_by_key(|(row, _)| row.status == Status::Pass);
         }
+        let left_out = rows.drain(MOST_ROWS.min(rows.len())..).count();
         let bound = |limit: &Option<Limit>| limit.as_ref()?.bound;
         let extent = || rows.iter().flat_map(|(row, limit)| [row.value].into_iter().chain(bound(limit)));
         let (least, most) = (extent().fold(0.0, f64::min), extent().fold(0.0, f64::max));
@@ -76,6 +79,7 @@ impl Bars<'_> {
             "variant": printable(&figures.variant),
             "rail": figures.rail,
             "method": figures.method,
+            "left_out": left_out,
             "rows": Vec::from_iter(rows.iter().map(row)),
             "limits": Vec::from_iter(limits.into_values()),
         })

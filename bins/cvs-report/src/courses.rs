@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::chart::{self, Axis, Line, Quantity};
 
 const MOST_LINES: usize = 8;
+const MOST_ROWS: usize = 256;
 const MOST_POINTS: usize = 500;
 
 /// The metric in the CSV, its name on the page, its unit and its value.
@@ -67,7 +68,7 @@ fn case(courses: &[&Course]) -> Value {
     };
     json!({
         "name": format!("{} {}", courses[0].test, courses[0].variant),
-        "rows": Vec::from_iter(courses.iter().map(row)),
+        "rows": Vec::from_iter(courses.iter().take(MOST_ROWS).map(row)),
         "columns": columns,
         "limits": limits,
         "charts": Vec::from_iter(SERIES.iter().filter_map(chart)),

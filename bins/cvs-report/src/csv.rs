@@ -15,7 +15,7 @@ use polars::prelude::*;
 
 use crate::bars::{self, Bars};
 use crate::courses::SERIES;
-use crate::table::{Series, Table};
+use crate::table::{self, Series};
 
 /// Text that a spreadsheet would run as a formula gets a leading apostrophe.
 fn inert(text: &str) -> String {
@@ -30,10 +30,11 @@ fn texts<'a>(name: &str, values: impl Iterator<Item = Option<&'a str>>) -> Colum
     )
 }
 
-pub fn render(assessment: &Assessment, table: &Table) -> Result<Vec<u8>> {
+pub fn render(assessment: &Assessment) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     CsvWriter::new(&mut bytes).finish(&mut checks(assessment)?)?;
-    for series in &table.series {
+    for steps in table::by_series(assessment) {
+        let series = &Series::merge(&steps)?;
         let matrix = series.latest;
         let mut frames = vec![measurements(series, matrix.metric, &series.rows)?];
         if matrix.simultaneous {

@@ -1,71 +1,108 @@
-//! A series as the page's script draws it: dense arrays in base64, which stay small at a million cells.
+//! A series as the page's script draws it: two bytes a cell, which pack small, and the exact values that matter.
 
 use anyhow::Result;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use cvs_judge::check::Status;
 use cvs_judge::pairwise::Better;
 use cvs_model::text::printable;
 use serde::Serialize;
 
+use crate::html::packed;
 use crate::table::Series;
 
-/// The status of a pair that no step planned, such as an endpoint with itself.
+/// These follow the statuses: a value that no limit applies to, and a pair that no step planned.
+const UNJUDGED: u8 = Status::ALL.len() as u8;
 const UNPLANNED: u8 = u8::MAX;
 
-/// Beyond this many rows, the GPUs of a node share one, and each cell shows the worst of theirs.
-const MOST_ROWS: usize = 2048;
+/// Beyond this many, neighbours share a row, and each cell shows the worst of theirs.
+const MOST_ROWS: usize = 1024;
+/// Of a map with more cells, only those in trouble or retested are exact.
+const MOST_EXACT: usize = 4096;
+/// Each level is at least this many times the one below.
+const FINEST: f64 = 1.01;
 
 #[derive(Serialize)]
 pub struct Heatmap {
     unit: &'static str,
     higher_is_better: bool,
     labels: Vec<String>,
-    /// Little-endian `f32`, by sender and then receiver; NaN where there is none.
-    values: String,
-    /// One byte a cell, which indexes the page's statuses.
-    statuses: String,
-    /// The cell and the sweep's value, of each that was retested.
-    first_values: Vec<(usize, f32)>,
+    /// The first row of each leaf switch.
+    switches: Vec<(usize, String)>,
+    is_merged: bool,
+    /// The statuses by sender and then receiver; then the levels, of which 0 is no value.
+    cells: String,
+    /// The value of level 1, and the ratio of each further one.
+    scale: (f64, f64),
+    /// The cell, its value, and the sweep's where it was retested.
+    exact: Vec<(usize, f32, Option<f32>)>,
+    pub worst: Status,
 }
 
 impl Heatmap {
     pub fn of(series: &Series) -> Result<Heatmap> {
         let numbers = |name| anyhow::Ok(series.rows.column(name)?.u32()?.into_no_null_iter());
         let values = |name| anyhow::Ok(series.rows.column(name)?.f64()?.iter());
-        let is_by_node = series.endpoints.len() > MOST_ROWS;
-        let (mut labels, mut row_of) = (Vec::new(), Vec::new());
-        for endpoint in &series.endpoints {
-            let label = printable(&if is_by_node { endpoint.node.clone() } else { endpoint.to_string() });
-            labels.extend((!is_by_node || labels.last() != Some(&label)).then_some(label));
-            row_of.push(labels.len() - 1);
+        let share = series.endpoints.len().div_ceil(MOST_ROWS);
+        let (mut labels, mut switches) = (Vec::new(), Vec::<(usize, String)>::new());
+        for (row, endpoints) in series.endpoints.chunks(share).enumerate() {
+            let last = endpoints[1..].last().map(|last| format!(" … {last}")).unwrap_or_default();
+            labels.push(printable(&format!("{}{last}", endpoints[0])));
+            let leaf = endpoints[0].switches.last().map(|leaf| printable(leaf));
+            switches.extend(
+                leaf.filter(|leaf| switches.last().is_none_or(|(_, before)| before != leaf))
+                    .map(|leaf| (row, leaf)),
+            );
         }
-        let (side, better) = (labels.len(), series.latest.better);
-        let (mut dense, mut statuses) =
-            (vec![f32::NAN.to_le_bytes(); side * side], vec![UNPLANNED; side * side]);
-        let mut first_values = Vec::new();
+        let (side, better, are_bounded) = (labels.len(), series.latest.better, series.are_bounded()?);
+        let (mut shown, mut firsts) = (vec![f32::NAN; side * side], vec![f32::NAN; side * side]);
+        let (mut statuses, mut worst) = (vec![UNPLANNED; side * side], Status::Skip as u8);
         let cells = numbers("from")?
             .zip(numbers("to")?)
-            .map(|(from, to)| row_of[from as usize] * side + row_of[to as usize]);
-        for (((cell, status), value), first) in
-            cells.zip(numbers("status")?).zip(values("value")?).zip(values("first")?)
+            .map(|(from, to)| from as usize / share * side + to as usize / share);
+        for ((((cell, status), limit), value), first) in
+            cells.zip(numbers("status")?).zip(numbers("limit")?).zip(values("value")?).zip(values("first")?)
         {
-            let (shown, status) = (f64::from(f32::from_le_bytes(dense[cell])), status as u8);
-            let is_worse =
-                status.cmp(&statuses[cell]).then(better.best_first(value.unwrap_or(shown), shown)).is_gt();
-            if statuses[cell] != UNPLANNED && !is_worse {
-                continue;
+            let (before, status) = (f64::from(shown[cell]), status as u8);
+            let earlier = if statuses[cell] == UNJUDGED { Status::Pass as u8 } else { statuses[cell] };
+            if earlier == UNPLANNED
+                || status.cmp(&earlier).then(better.best_first(value.unwrap_or(before), before)).is_gt()
+            {
+                (shown[cell], firsts[cell]) = (
+                    value.map_or(f32::NAN, |value| value as f32),
+                    first.map_or(f32::NAN, |first| first as f32),
+                );
+                statuses[cell] = if status == Status::Pass as u8 && !are_bounded[limit as usize] {
+                    UNJUDGED
+                } else {
+                    status
+                };
+                worst = worst.max(status);
             }
-            dense[cell] = value.map_or(f32::NAN, |value| value as f32).to_le_bytes();
-            statuses[cell] = status;
-            first_values.extend(first.filter(|_| !is_by_node).map(|first| (cell, first as f32)));
         }
+        let (least, most) =
+            (shown.iter().copied().fold(f32::MAX, f32::min), shown.iter().copied().fold(0.0, f32::max));
+        let ratio = (f64::from(most) / f64::from(least)).powf(1.0 / 254.0).max(FINEST);
+        let per_level = (ratio.ln() as f32).recip();
+        let levels = shown
+            .iter()
+            .map(|value| if value.is_nan() { 0 } else { ((value / least).ln() * per_level + 1.5) as u8 });
+        let matters = |&cell: &usize| {
+            shown.len() <= MOST_EXACT
+                || !firsts[cell].is_nan()
+                || (Status::Warn as u8..UNJUDGED).contains(&statuses[cell])
+        };
+        let exact = (0..shown.len()).filter(|&cell| !shown[cell].is_nan()).filter(matters).take(MOST_EXACT);
         Ok(Heatmap {
             unit: series.latest.unit,
             higher_is_better: better == Better::Higher,
+            exact: exact
+                .map(|cell| (cell, shown[cell], Some(firsts[cell]).filter(|first| !first.is_nan())))
+                .collect(),
+            cells: packed(&Vec::from_iter(statuses.iter().copied().chain(levels)))?,
             labels,
-            values: STANDARD.encode(dense.as_flattened()),
-            statuses: STANDARD.encode(statuses),
-            first_values,
+            switches,
+            is_merged: share > 1,
+            scale: (least.into(), ratio),
+            worst: Status::ALL[worst as usize],
         })
     }
 }

@@ -1,55 +1,98 @@
 //! The page: one file that needs no network. The template escapes all text, and the script sets only text.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 
 use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use cvs_judge::assessment::Assessment;
-use cvs_judge::check::{self, Check, Status};
+use cvs_judge::check::Status;
 use cvs_judge::finding::Finding;
 use cvs_judge::summary;
 use cvs_model::hostlist;
 use cvs_model::rundir::Run;
-use cvs_model::text::{figure, printable};
+use cvs_model::text::{figure, printable, shortened};
+use flate2::Compression;
+use flate2::write::DeflateEncoder;
 use minijinja::value::Serde;
-use minijinja::{Environment, UndefinedBehavior, Value};
-use serde_json::json;
+use minijinja::{Environment, UndefinedBehavior};
+use rayon::prelude::*;
+use serde_json::{Value, json};
 
 use crate::bars::{self, Bars};
+use crate::evidence;
 use crate::heatmap::Heatmap;
-use crate::table::Table;
+use crate::table::{self, Series};
 
-pub fn render(runs: &[Run], assessment: &Assessment, table: &Table) -> Result<Vec<u8>> {
+/// Of one list; the JSON has all.
+const MOST_ENTRIES: usize = 300;
+/// Of one log, and of all together. Beyond that a finding gives only their paths.
+const MOST_LOG_BYTES: (u64, usize) = (48 << 10, 3 << 20);
+const MOST_LOGS_A_FINDING: usize = 4;
+
+/// The suites in the order of the ladder, with their titles.
+const SUITES: [(&str, &str); 6] = [
+    ("hostcheck", "Host checks"),
+    ("health", "Burn-in"),
+    ("fabric", "Fabric"),
+    ("ibperf", "perftest"),
+    ("rccl", "RCCL"),
+    ("train", "Training"),
+];
+
+const TEMPLATES: [(&str, &str); 8] = [
+    ("report.html", include_str!("../page/report.html")),
+    ("bars.html", include_str!("../page/bars.html")),
+    ("chart.html", include_str!("../page/chart.html")),
+    ("courses.html", include_str!("../page/courses.html")),
+    ("heatmaps.html", include_str!("../page/heatmaps.html")),
+    ("sweeps.html", include_str!("../page/sweeps.html")),
+    ("transfers.html", include_str!("../page/transfers.html")),
+    ("vitals.html", include_str!("../page/vitals.html")),
+];
+const SCRIPTS: [&str; 5] = [
+    include_str!("../page/common.js"),
+    include_str!("../page/tables.js"),
+    include_str!("../page/heatmap.js"),
+    include_str!("../page/nodes.js"),
+    include_str!("../page/report.js"),
+];
+
+/// As the script's `unpack` takes it.
+pub fn packed(bytes: &[u8]) -> Result<String> {
+    let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes)?;
+    Ok(STANDARD.encode(encoder.finish()?))
+}
+
+pub fn render(runs: &[Run], assessment: &Assessment) -> Result<Vec<u8>> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.add_filter("figure", |value: Option<f64>| value.map_or("none".into(), figure));
     environment.add_filter("printable", printable);
-    environment.add_template("report.html", include_str!("../page/report.html"))?;
-    environment.add_template("bars.html", include_str!("../page/bars.html"))?;
-    environment.add_template("chart.html", include_str!("../page/chart.html"))?;
-    environment.add_template("transfers.html", include_str!("../page/transfers.html"))?;
-    environment.add_template("vitals.html", include_str!("../page/vitals.html"))?;
-    environment.add_template("courses.html", include_str!("../page/courses.html"))?;
-    environment.add_template("sweeps.html", include_str!("../page/sweeps.html"))?;
-
-    let (grid, details) = grid(runs, assessment);
-    let heatmaps = table.series.iter().map(Heatmap::of).collect::<Result<Vec<_>>>()?;
-    let series = table.series.iter().map(|series| {
-        let matrix = series.latest;
-        Ok(json!({"test": matrix.test, "metric": matrix.metric, "unit": matrix.unit, "rail": matrix.rail, "method": matrix.method, "classes": series.statistics()?}))
-    });
+    TEMPLATES.into_iter().try_for_each(|(name, text)| environment.add_template(name, text))?;
+    let (heatmaps, nodes) = rayon::join(
+        || heatmaps(assessment),
+        || packed(&serde_json::to_vec(&crate::nodes::of(runs, assessment))?),
+    );
+    let (mut room, suites) = (MOST_LOG_BYTES.1, suites(assessment));
+    let mut list =
+        |findings: &[Finding], has_logs| entries(findings, if has_logs { runs } else { &[] }, &mut room);
     let context = json!({
         "verdict": assessment.verdict(),
         "word": assessment.verdict().word(),
         "headline": summary::headline(assessment),
-        "findings": entries(&assessment.findings),
-        "unknowns": entries(&assessment.unknowns()),
-        "warnings": entries(&assessment.warnings),
-        "waived": entries(&assessment.by_reason(Status::Waived)),
-        "skipped": entries(&assessment.by_reason(Status::Skip)),
-        "notes": Vec::from_iter(assessment.notes.iter().map(|note| printable(note))),
-        "exclude": printable(&assessment.exclude()),
-        "grid": grid,
-        "series": series.collect::<Result<Vec<_>>>()?,
+        "sign_off": assessment.sign_off,
+        "findings": list(&assessment.findings, true),
+        "unknowns": list(&assessment.unknowns(), true),
+        "warnings": list(&assessment.warnings, false),
+        "waived": list(&assessment.by_reason(Status::Waived), false),
+        "skipped": list(&assessment.by_reason(Status::Skip), false),
+        "notes": assessment.notes,
+        "exclude": assessment.exclude(),
+        "suites": suites,
+        "heatmaps": heatmaps?,
         "charts": Vec::from_iter(bars::latest(assessment).iter().map(Bars::context)),
         "sweeps": crate::sweeps::context(assessment),
         "transfers": crate::transfers::context(assessment),
@@ -58,85 +101,88 @@ pub fn render(runs: &[Run], assessment: &Assessment, table: &Table) -> Result<Ve
         "steps": steps(runs),
         "version": env!("CARGO_PKG_VERSION"),
         "style": include_str!("../page/report.css"),
-        "script": include_str!("../page/report.js"),
-        "data": script_safe(&json!({"statuses": Status::ALL, "details": details, "heatmaps": heatmaps})),
+        "script": SCRIPTS.concat(),
+        "nodes": nodes?,
     });
-    Ok(environment.get_template("report.html")?.render(Value::from(Serde(&context)))?.into_bytes())
+    Ok(environment.get_template("report.html")?.render(minijinja::Value::from(Serde(&context)))?.into_bytes())
 }
 
-/// JSON that cannot end the script element that holds it.
-fn script_safe(data: &serde_json::Value) -> String {
-    data.to_string().replace('<', "\\u003c")
+/// For each test, its rails.
+fn heatmaps(assessment: &Assessment) -> Result<Vec<Value>> {
+    let rail = |steps: &Vec<_>| {
+        let series = Series::merge(steps)?;
+        let (matrix, map) = (series.latest, Heatmap::of(&series)?);
+        // So that it cannot end the script element that holds it.
+        let data = serde_json::to_string(&map)?.replace('<', "\\u003c");
+        let test = json!({"test": matrix.test, "metric": matrix.metric, "unit": matrix.unit, "method": matrix.method});
+        Ok((
+            test,
+            json!({"name": matrix.rail, "worst": map.worst, "rank": map.worst as u8, "classes": series.statistics()?, "data": data}),
+        ))
+    };
+    let all = table::by_series(assessment).par_iter().map(rail).collect::<Result<Vec<(Value, Value)>>>()?;
+    Ok(all
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|rails| json!({"about": rails[0].0, "rails": Vec::from_iter(rails.iter().map(|rail| &rail.1))}))
+        .collect())
 }
 
-fn entries(findings: &[Finding]) -> Vec<serde_json::Value> {
-    let entry = |finding: &Finding| {
+/// For each suite, how many nodes have each status in each test.
+fn suites(assessment: &Assessment) -> Vec<Value> {
+    let mut worst = std::collections::HashMap::<_, Status>::new();
+    for check in &assessment.checks {
+        let status = worst.entry((&check.suite, &check.test, &check.node)).or_insert(check.status);
+        *status = check.status.max(*status);
+    }
+    let mut counts = BTreeMap::<&str, BTreeMap<&String, [usize; 6]>>::new();
+    worst.into_iter().for_each(|((suite, test, _), status)| {
+        counts.entry(suite).or_default().entry(test).or_default()[status as usize] += 1
+    });
+    let suite = |(name, title): (&str, &str)| {
+        let status_of =
+            |counts: &[usize; 6]| Status::ALL.into_iter().rfind(|status| counts[*status as usize] > 0);
+        let mut tests = Vec::from_iter(counts.get(name).into_iter().flatten());
+        tests.sort_by_key(|(_, counts)| std::cmp::Reverse(status_of(counts)));
+        let has_a_finding = assessment
+            .findings
+            .iter()
+            .flat_map(|finding| &finding.checks)
+            .any(|check| check.split('/').next() == Some(name));
+        let status =
+            has_a_finding.then_some(Status::Fail).or(tests.first().and_then(|(_, counts)| status_of(counts)));
+        json!({"name": name, "title": title, "status": status, "tests": Vec::from_iter(tests.iter().map(|(test, counts)| json!({"name": test, "status": status_of(counts), "counts": counts})))})
+    };
+    SUITES.map(suite).into()
+}
+
+/// `room` is what is left for the text of logs.
+fn entries(findings: &[Finding], runs: &[Run], room: &mut usize) -> Value {
+    let mut entry = |finding: &Finding| {
+        let of_nodes = Vec::from_iter(
+            finding.nodes.iter().take(MOST_LOGS_A_FINDING).flat_map(|node| evidence::of_node(runs, node)),
+        );
+        let (mut seen, behind) = (BTreeSet::new(), evidence::behind(&of_nodes, finding));
+        let logs = behind.into_iter().rev().filter(|log| log.is_there() && seen.insert(&log.path)).take(MOST_LOGS_A_FINDING).map(|log| {
+            let text = log.excerpt(MOST_LOG_BYTES.0).filter(|text| text.len() <= *room).inspect(|text| *room -= text.len());
+            let path = Vec::from_iter(log.path.iter().rev().take(4)).into_iter().rev().collect::<std::path::PathBuf>();
+            json!({"path": path.to_string_lossy(), "text": text.map(|text| Vec::from_iter(text.lines().map(|line| printable(&line.replace('\t', "    ")))).join("\n"))})
+        });
         json!({
-            "kind": finding.kind,
-            "code": printable(&finding.code),
+            "code": finding.code,
             "evidence": finding.evidence,
             "drain": finding.drain(),
-            "place": printable(&finding.place()),
-            "checks": printable(&finding.checks.iter().map(|name| name.rsplit('/').next().unwrap_or(name)).collect::<Vec<_>>().join(", ")),
-            "summary": printable(&finding.summary),
-            "advice": printable(&finding.advice),
+            "place": shortened(&finding.place(), 2000),
+            "nodes": Vec::from_iter(finding.nodes.iter().filter(|_| finding.nodes.len() <= 8).map(|node| printable(node))),
+            "checks": finding.checks.iter().map(|name| name.rsplit('/').next().unwrap_or(name)).collect::<Vec<_>>().join(", "),
+            "summary": finding.summary,
+            "advice": finding.advice,
+            "logs": Vec::from_iter(logs),
         })
     };
-    findings.iter().map(entry).collect()
+    json!({"shown": Vec::from_iter(findings.iter().take(MOST_ENTRIES).map(&mut entry)), "more": findings.len().saturating_sub(MOST_ENTRIES)})
 }
 
-/// The node by check grid, worst nodes first, and what the script shows for each of its cells.
-fn grid(runs: &[Run], assessment: &Assessment) -> (serde_json::Value, serde_json::Value) {
-    let mut columns: Vec<(&str, &str)> = Vec::new();
-    let mut cells: BTreeMap<(&str, usize), Vec<&Check>> = BTreeMap::new();
-    for check in &assessment.checks {
-        let name = (check.suite.as_str(), check.test.as_str());
-        let column = columns.iter().position(|column| *column == name).unwrap_or(columns.len());
-        if column == columns.len() {
-            columns.push(name);
-        }
-        cells.entry((&check.node, column)).or_default().push(check);
-    }
-    let mut nodes = assessment.nodes();
-    nodes.sort_by_key(|(_, status)| std::cmp::Reverse(*status.max(&Status::Pass)));
-
-    // A thousand nodes say the same few things, so each text is stored once.
-    let mut texts: HashMap<String, usize> = HashMap::new();
-    let mut intern = |text: &str| {
-        let next = texts.len();
-        *texts.entry(printable(text)).or_insert(next)
-    };
-    let inventory = BTreeMap::from_iter(cvs_suites::hostcheck::inventory(runs));
-    let (mut rows, mut details) = (Vec::new(), Vec::new());
-    for (node, status) in nodes {
-        let of_node = Vec::from_iter((0..columns.len()).map(|column| cells.get(&(node, column))));
-        let statuses = Vec::from_iter(
-            of_node.iter().map(|checks| checks.map(|checks| check::worst(checks.iter().copied()))),
-        );
-        rows.push(json!({"node": printable(node), "status": status, "cells": statuses}));
-        let mut lines = Vec::new();
-        for (column, checks) in of_node.into_iter().enumerate() {
-            for check in checks.into_iter().flatten() {
-                let found = check
-                    .found
-                    .as_deref()
-                    .filter(|found| !check.detail.contains(found) && check.status != Status::Pass);
-                let [device, detail, found] = [check.device.as_deref(), Some(&check.detail), found]
-                    .map(|text| intern(text.unwrap_or_default()));
-                lines.push([column, check.status as usize, device, detail, found]);
-            }
-        }
-        let parts = Vec::from_iter(inventory.get(node).into_iter().flatten().map(|line| intern(line)));
-        details.push(json!({"node": printable(node), "checks": lines, "parts": parts}));
-    }
-    let mut texts = Vec::from_iter(texts);
-    texts.sort_by_key(|(_, index)| *index);
-    let texts = Vec::from_iter(texts.into_iter().map(|(text, _)| text));
-    let columns = Vec::from_iter(columns.iter().map(|(_, test)| printable(test)));
-    (json!({"columns": columns, "rows": rows}), json!({"columns": columns, "texts": texts, "nodes": details}))
-}
-
-fn steps(runs: &[Run]) -> Vec<serde_json::Value> {
+fn steps(runs: &[Run]) -> Vec<Value> {
     let mut steps = Vec::from_iter(runs.iter().flat_map(|run| run.steps.iter().map(move |step| (run, step))));
     steps.sort_by_key(|(_, step)| &step.launch.started);
     let row = |(run, step): (&Run, &cvs_model::rundir::Step)| {
@@ -145,7 +191,7 @@ fn steps(runs: &[Run]) -> Vec<serde_json::Value> {
             "started": printable(&launch.started.chars().take(19).collect::<String>().replace('T', " ")),
             "suite": printable(&launch.suite),
             "nodes": printable(&hostlist::fold(&launch.nodes)),
-            "command": printable(&launch.command.join(" ")),
+            "command": printable(&shlex::try_join(launch.command.iter().map(String::as_str)).unwrap_or_default()),
             "library": step.plan.as_ref().and_then(|plan| plan.mpi_library.as_deref()).map(printable),
             "trouble": launch.trouble.as_deref().map(printable),
             "run": printable(&run.id),

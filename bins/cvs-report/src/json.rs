@@ -8,21 +8,24 @@ use cvs_judge::check::Status;
 use cvs_judge::course::Course;
 use cvs_judge::finding::Finding;
 use cvs_judge::sweep::{Collected, Ranking, Sweep};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 const FORMAT: u32 = 1;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Fault<'a> {
     #[serde(flatten)]
     finding: &'a Finding,
     drain: Option<String>,
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Report<'a> {
     format: u32,
     verdict: Verdict,
+    /// The file that says what was bought, where the run was held to one.
+    sign_off: Option<&'a str>,
     nodes: BTreeMap<&'a str, Status>,
     findings: Vec<Fault<'a>>,
     warnings: &'a [Finding],
@@ -39,6 +42,7 @@ pub fn render(assessment: &Assessment) -> Result<Vec<u8>> {
     let report = Report {
         format: FORMAT,
         verdict: assessment.verdict(),
+        sign_off: assessment.sign_off.as_deref(),
         nodes: assessment.nodes().into_iter().collect(),
         findings: assessment
             .findings

@@ -1,13 +1,21 @@
 //! `cvs-report`: judges saved runs and renders the result. No renderer decides anything.
 
 mod bars;
+mod bundle;
 mod chart;
 mod courses;
 mod csv;
+mod evidence;
+mod flags;
 mod heatmap;
+mod history;
 mod html;
 mod json;
 mod junit;
+mod markdown;
+mod nodes;
+mod prometheus;
+mod schema;
 mod sweeps;
 mod table;
 mod transfers;
@@ -20,112 +28,78 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use cvs_judge::assessment::Verdict;
+use cvs_judge::assessment::{Assessment, Verdict};
 use cvs_judge::summary;
 use cvs_model::config::ConfigFile;
 use cvs_model::rundir::Run;
 use cvs_model::terminal::{self, remark, say};
 use cvs_model::text::printable;
 use cvs_suites::Overrides;
+use cvs_suites::terms::{Terms, baseline};
 
-use table::Table;
+use flags::{Command, Flags, Input};
 
 const PROGRAM: &str = "cvs-report";
-
-const EXAMPLES: &str = "\
-Examples:
-  cvs-report run                                 a summary, and run/report.html
-  cvs-report run --json - | jq .findings
-  cvs-report run --config stricter.json          judge the same results again
-  sbatch --exclude=\"$(cvs-report run --exclude)\" job.sbatch
-
-Each output flag writes just that output; - is standard output.
-Exit codes: 0 pass, 1 fail, 2 bad usage or config, 3 incomplete.";
-
-/// Merges the results of one or more runs into a verdict, findings, heatmaps and one offline HTML page.
-#[derive(Parser)]
-#[command(version, after_help = EXAMPLES)]
-struct Flags {
-    #[arg(value_name = "RUN_DIR", required = true)]
-    run_dirs: Vec<PathBuf>,
-
-    /// The page [default, with no other output: report.html in the first directory]
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
-
-    /// The verdict, each node's status, and the findings
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
-
-    /// One check or measurement a row
-    #[arg(long, value_name = "FILE")]
-    csv: Option<PathBuf>,
-
-    /// One test case for each check of each node
-    #[arg(long, value_name = "FILE")]
-    junit: Option<PathBuf>,
-
-    /// The directory for CVS's workbooks of perftest's results [default, with no other output: the first directory]
-    #[arg(long, value_name = "DIR")]
-    xlsx: Option<PathBuf>,
-
-    /// Print the faulty nodes as one host list, for sbatch --exclude=
-    #[arg(long)]
-    exclude: bool,
-
-    /// Judge by these limits in place of those that the run had
-    #[arg(long, visible_alias = "config_file", value_name = "FILE")]
-    config: Option<PathBuf>,
-}
+const BASELINE: &str = "baseline.json";
 
 fn main() -> ExitCode {
-    terminal::exit_code(PROGRAM, run(&Flags::parse()))
+    let flags = Flags::parse();
+    let outcome = match &flags.command {
+        None => report(&flags),
+        Some(Command::Baseline { input, out }) => {
+            write_baseline(input, out.clone().unwrap_or(input.run_dirs[0].join(BASELINE)))
+        }
+        Some(Command::Diff { old, new }) => history::diff(old, new).map(print),
+        Some(Command::Trend { run_dirs }) => history::trend(run_dirs).map(print),
+        Some(Command::Bundle { input, node, out }) => write_bundle(input, node, out.clone()),
+        Some(Command::Schema { of }) => schema::of(of).map(print),
+    };
+    terminal::exit_code(PROGRAM, outcome)
 }
 
-fn run(flags: &Flags) -> Result<u8> {
-    let outputs = [&flags.html, &flags.json, &flags.csv, &flags.junit];
-    let on_stdout =
-        outputs.into_iter().flatten().filter(|path| is_stdout(path)).count() + usize::from(flags.exclude);
-    ensure!(on_stdout <= 1, "only one output can go to standard output; give the others a file");
-    let overrides = overrides(flags)?;
-    let mut runs: Vec<Run> = Vec::new();
-    for directory in &flags.run_dirs {
-        let run = Run::read(directory)?;
+fn print(text: String) -> u8 {
+    say(&text);
+    0
+}
+
+fn judge(input: &Input) -> Result<(Vec<Run>, Assessment)> {
+    let (overrides, mut runs) = (overrides(input)?, Vec::<Run>::new());
+    for directory in &input.run_dirs {
         // The same run twice would pass for a repeat of it.
         if !runs.iter().any(|other| same_directory(&other.path, directory)) {
-            runs.push(run);
+            runs.push(Run::read(directory)?);
         }
     }
     let assessment = cvs_suites::assess(&runs, &overrides);
+    Ok((runs, assessment))
+}
 
+fn report(flags: &Flags) -> Result<u8> {
+    let outputs = [&flags.html, &flags.json, &flags.csv, &flags.junit, &flags.markdown, &flags.prometheus];
+    let on_stdout =
+        outputs.into_iter().flatten().filter(|path| is_stdout(path)).count() + usize::from(flags.exclude);
+    ensure!(on_stdout <= 1, "only one output can go to standard output; give the others a file");
+    let ((runs, assessment), home) = (judge(&flags.input)?, &flags.input.run_dirs[0]);
     let is_default = !flags.exclude && flags.xlsx.is_none() && outputs.iter().all(|output| output.is_none());
     if is_default {
         say(&summary::render(&assessment));
-    }
-    let page = flags.html.clone().or(is_default.then(|| flags.run_dirs[0].join("report.html")));
-    if page.is_some() || flags.csv.is_some() {
-        let table = Table::merge(&assessment)?;
-        let draft = page
-            .as_ref()
-            .map(|page| if is_default { page.with_file_name(".report.html") } else { page.clone() });
-        let written = write(draft.as_deref(), || html::render(&runs, &assessment, &table));
-        if let Some((draft, page)) = draft.zip(page.as_ref()).filter(|_| is_default) {
-            // On a full disk the earlier page is kept, and a failure still shows as one.
-            if let Err(error) = written.and_then(|()| Ok(std::fs::rename(&draft, page)?)) {
-                let _ = std::fs::remove_file(draft);
-                let code =
-                    if assessment.verdict() == Verdict::Fail { Verdict::Fail } else { Verdict::Incomplete }
-                        .code();
-                return Ok(terminal::complain(PROGRAM, &error, code));
-            }
-        } else {
-            written?;
+        // On a full disk the earlier page is kept, and a failure still shows as one.
+        let draft = home.join(".report.html");
+        let written = write(Some(&draft), || html::render(&runs, &assessment));
+        if let Err(error) = written.and_then(|()| Ok(std::fs::rename(&draft, home.join("report.html"))?)) {
+            let _ = std::fs::remove_file(draft);
+            let verdict =
+                if assessment.verdict() == Verdict::Fail { Verdict::Fail } else { Verdict::Incomplete };
+            return Ok(terminal::complain(PROGRAM, &error, verdict.code()));
         }
-        write(flags.csv.as_deref(), || csv::render(&assessment, &table))?;
     }
+    write(flags.html.as_deref(), || html::render(&runs, &assessment))?;
+    write(flags.csv.as_deref(), || csv::render(&assessment))?;
     write(flags.json.as_deref(), || json::render(&assessment))?;
     write(flags.junit.as_deref(), || junit::render(&assessment))?;
-    if let Some(directory) = flags.xlsx.as_ref().or(is_default.then(|| &flags.run_dirs[0])) {
+    write(flags.markdown.as_deref(), || Ok(markdown::render(&runs, &assessment).into()))?;
+    write(flags.prometheus.as_deref(), || Ok(prometheus::render(&runs, &assessment).into()))?;
+    if let Some(directory) = flags.xlsx.as_ref().or(is_default.then_some(home)) {
         for (name, bytes) in workbooks::render(&assessment)? {
             let path = directory.join(name);
             match write(Some(&path), || Ok(bytes)) {
@@ -139,18 +113,53 @@ fn run(flags: &Flags) -> Result<u8> {
     if flags.exclude && !assessment.exclude().is_empty() {
         say(&printable(&assessment.exclude()));
     }
-    if let Some(page) = page.filter(|_| is_default) {
-        say(&format!("\nReport: {}", std::path::absolute(page)?.display()));
+    if is_default {
+        say(&format!("\nReport: {}", std::path::absolute(home.join("report.html"))?.display()));
     }
-    Ok(assessment.verdict().code())
+    let code = assessment.verdict().code();
+    // Freeing a large run piece by piece takes a tenth of the whole time.
+    std::mem::forget((runs, assessment));
+    Ok(code)
 }
 
-fn overrides(flags: &Flags) -> Result<Overrides> {
-    let Some(path) = &flags.config else { return Ok(Overrides::default()) };
-    let file = ConfigFile::read(path, &flags.run_dirs[0])?;
-    let overrides = Overrides::load(&file)?;
-    file.warnings().iter().for_each(|warning| remark(&format!("{PROGRAM}: warning: {warning}")));
-    Ok(overrides)
+fn write_baseline(input: &Input, out: PathBuf) -> Result<u8> {
+    let (runs, assessment) = judge(input)?;
+    if assessment.verdict() != Verdict::Pass {
+        summary::render_troubles(&assessment).lines().for_each(remark);
+        remark(&format!(
+            "{PROGRAM}: no baseline was written, since the run did not pass; mend or waive what is above"
+        ));
+        return Ok(assessment.verdict().code());
+    }
+    write(Some(&out), || {
+        Ok((serde_json::to_string_pretty(&baseline::of(&runs, &assessment))? + "\n").into())
+    })?;
+    remark(&format!("Baseline: {}", out.display()));
+    Ok(0)
+}
+
+fn write_bundle(input: &Input, node: &str, out: Option<PathBuf>) -> Result<u8> {
+    let ((runs, assessment), name) = (judge(input)?, bundle::name(node));
+    let out = out.unwrap_or(format!("{name}.tar.gz").into());
+    write(Some(&out), || bundle::render(&runs, &assessment, node))?;
+    remark(&format!("Bundle: {}", out.display()));
+    Ok(0)
+}
+
+fn overrides(input: &Input) -> Result<Overrides> {
+    let baseline =
+        input.baseline.as_ref().map(|path| if path.is_dir() { path.join(BASELINE) } else { path.clone() });
+    let mut all = Overrides::default();
+    for (path, section) in [(&baseline, "baseline"), (&input.sign_off, "sign_off"), (&input.config, "")] {
+        let Some(path) = path else { continue };
+        let file = ConfigFile::read(path, &input.run_dirs[0])?;
+        if !section.is_empty() {
+            Terms::expect(&file, section)?;
+        }
+        all = all.then(Overrides::load(&file)?);
+        file.warnings().iter().for_each(|warning| remark(&format!("{PROGRAM}: warning: {warning}")));
+    }
+    Ok(all)
 }
 
 fn same_directory(a: &Path, b: &Path) -> bool {

@@ -1,4 +1,4 @@
-//! Every node's measurements of every step, merged with their limits into one polars table.
+//! Every node's measurements of every step, merged with their limits into polars tables.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +9,6 @@ use cvs_model::hostlist;
 use cvs_model::plan::Endpoint;
 use polars::prelude::*;
 use serde::Serialize;
-
-pub struct Table<'a> {
-    pub series: Vec<Series<'a>>,
-}
 
 /// The values of one test at one size and variant, on one rail.
 pub struct Series<'a> {
@@ -38,21 +34,20 @@ pub struct Statistics {
     pub source: String,
 }
 
-impl<'a> Table<'a> {
-    pub fn merge(assessment: &'a Assessment) -> Result<Table<'a>> {
-        let mut by_series: BTreeMap<_, Vec<&Matrix>> = BTreeMap::new();
-        for matrix in assessment.matrices.iter().filter(|matrix| !matrix.cells.is_empty()) {
-            by_series
-                .entry((matrix.suite, matrix.test, matrix.size_bytes, matrix.variant, &matrix.rail))
-                .or_default()
-                .push(matrix);
-        }
-        Ok(Table { series: by_series.values().map(|steps| Series::merge(steps)).collect::<Result<_>>()? })
+/// The steps of each series. A series is merged only while it is needed, since it may have a million rows.
+pub fn by_series(assessment: &Assessment) -> Vec<Vec<&Matrix>> {
+    let mut by_series: BTreeMap<_, Vec<&Matrix>> = BTreeMap::new();
+    for matrix in assessment.matrices.iter().filter(|matrix| !matrix.cells.is_empty()) {
+        by_series
+            .entry((matrix.suite, matrix.test, matrix.size_bytes, matrix.variant, &matrix.rail))
+            .or_default()
+            .push(matrix);
     }
+    by_series.into_values().collect()
 }
 
 impl<'a> Series<'a> {
-    fn merge(steps: &[&'a Matrix]) -> Result<Series<'a>> {
+    pub fn merge(steps: &[&'a Matrix]) -> Result<Series<'a>> {
         let identity = |endpoint: &'a Endpoint| (&endpoint.node, &endpoint.device);
         let all = steps.iter().flat_map(|matrix| &matrix.endpoints);
         let mut endpoints = Vec::from_iter(
@@ -95,6 +90,11 @@ impl<'a> Series<'a> {
             rows = rows.unique_stable(Some(&["from".into(), "to".into()]), UniqueKeepStrategy::Last, None)?;
         }
         Ok(Series { latest: steps[steps.len() - 1], endpoints, rows, limits })
+    }
+
+    /// By `limit`, whether there is one.
+    pub fn are_bounded(&self) -> Result<Vec<bool>> {
+        Ok(self.limits.column("bound")?.f64()?.iter().map(|bound| bound.is_some()).collect())
     }
 
     pub fn statistics(&self) -> Result<Vec<Statistics>> {

@@ -368,7 +368,7 @@ impl Driver<'_> {
             case: task.index,
             node: node.into(),
             is_retest: false,
-            gpu,
+            gpu: gpu.or(Some("unknown".into())),
             command: String::new(),
             log: String::new(),
             ending,

@@ -76,7 +76,7 @@ pub struct Choice {
     pub within: String,
 
     /// The GPU's model, such as MI355X [default: that of the nodes]
-    #[arg(long, value_name = "MODEL")]
+    #[arg(long, value_name = "MODEL", value_parser = |model: &str| Ok::<_, String>(model.to_uppercase()))]
     pub gpu: Option<String>,
 
     /// [default: the config's container_runtime, else the first that works]

@@ -131,7 +131,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
         let case = Case {
             steps,
             is_distributed: flags.together,
-            uses_fp8: None,
+            precision: None,
             ..recipe.map_or(bare, |recipe| plan::case_of(recipe, None, None))
         };
         part.case = cases.iter().position(|other| *other == case).unwrap_or(cases.len());

@@ -38,6 +38,8 @@ struct Listener {
     /// Written in batches and then closed, since a thousand open files are more than a user may have.
     log: (std::path::PathBuf, String, usize),
     last_heard: Option<Instant>,
+    /// Of anything but its pulse.
+    last_news: Instant,
     ending: Option<Ending>,
 }
 
@@ -77,6 +79,9 @@ struct Watch {
 impl Watch {
     fn hear(&mut self, listener: &mut Listener, word: Word, token: Option<&str>) {
         (listener.last_heard, self.lines) = (Some(Instant::now()), self.lines + 1);
+        if !matches!(word, Word::Alive) {
+            listener.last_news = Instant::now();
+        }
         let is_a_failure = match word {
             Word::Alive => {
                 listener.flush();
@@ -147,6 +152,7 @@ impl Launcher<'_> {
             command: String::new(),
             log: (self.step.raw_path_of_rank(node, 0, &format!("{name}.log")), String::new(), 0),
             last_heard: None,
+            last_news: Instant::now(),
             ending: None,
         };
         let (mut listeners, mut inbox) = (Vec::from_iter(nodes.iter().map(listener)), Inbox::default());
@@ -176,13 +182,30 @@ impl Launcher<'_> {
             if last_look.elapsed() < POLL {
                 continue;
             }
+            if last_look.elapsed() > 5 * PULSE {
+                // It is we who were held up, as by a file system.
+                listeners
+                    .iter_mut()
+                    .flat_map(|listener| &mut listener.last_heard)
+                    .for_each(|at| *at = Instant::now());
+            }
             last_look = Instant::now();
+            // A task keeps its own time, unless it is stuck before its program starts.
+            let patience = order.start_timeout.max(order.timeout) + SILENCE;
+            for stuck in listeners
+                .iter_mut()
+                .filter(|listener| !is_together && listener.last_news.elapsed() > patience)
+            {
+                stuck.ending.get_or_insert(Ending::NotRun(
+                    "its task is stuck; check the file system of --cache".into(),
+                ));
+            }
             let is_over = |listener: &Listener| {
                 listener.ending.is_some() || listener.last_heard.unwrap_or(watch.started).elapsed() >= SILENCE
             };
-            let are_all_over = listeners.iter().all(|listener| {
-                is_over(listener) && listener.last_heard.is_none_or(|at| at.elapsed() >= LAST_WORDS)
-            });
+            let are_all_over = listeners
+                .iter()
+                .all(|listener| is_over(listener) && listener.last_news.elapsed() >= LAST_WORDS);
             if self.supervisor.is_interrupted() || are_all_over {
                 break None;
             } else if let Some(ending) = is_together
@@ -198,10 +221,7 @@ impl Launcher<'_> {
         // Slurm signals the tasks and us at about the same time.
         std::thread::sleep(if watch.failed.is_some() { PULSE / 2 } else { Duration::ZERO });
         let was_whole = |listener: &Listener| listener.ending == Some(Ending::Exited(0));
-        let has_a_witness = listeners.iter().any(|listener| {
-            listener.ending.is_some()
-                || (rest.is_some() && listener.last_heard >= stopped.checked_sub(3 * PULSE))
-        });
+        let last_word = listeners.iter().filter_map(|listener| listener.last_heard).max();
         let why = format!(
             "the launch broke off: {}",
             first_words(&complaints).unwrap_or("its task gave no word".into())
@@ -219,7 +239,9 @@ impl Launcher<'_> {
                 }
                 (Some(ending), _) => ending,
                 (None, Some(ending)) if !is_silent => ending.clone(),
-                (None, _) if has_a_witness && listener.last_heard.is_some() => Ending::Vanished,
+                (None, _) if listener.last_heard.is_some_and(|at| Some(at + 5 * PULSE) < last_word) => {
+                    Ending::Vanished
+                }
                 (None, _) => Ending::Interrupted(why.clone()),
             };
             let log = listener.log.0.file_name().unwrap_or_default().to_string_lossy().into_owned();

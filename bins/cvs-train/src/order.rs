@@ -18,7 +18,8 @@ pub const VARIABLE: &str = "CVS_TEXT_OF_ORDER";
 const MAXTEXT: &str = r#"python=$1 file=$2; shift 2; cd /workspace/maxtext 2>/dev/null; export LD_LIBRARY_PATH=/opt/rocm/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}; for script; do [ -f "$script" ] && exec "$python" "$script" "$file"; done; exec "$python" -m maxtext.trainers.pre_train.train "$file""#;
 const MAXTEXT_SCRIPTS: [&str; 3] =
     ["src/maxtext/trainers/pre_train/train.py", "src/MaxText/train.py", "MaxText/train.py"];
-const MEGATRON: &str = r#"cd "$1" && exec bash "$2""#;
+/// Megatron's script writes where it runs, and the image may be read-only.
+const MEGATRON: &str = r#"mkdir "$LOG_DIR/work" && cd "$LOG_DIR/work" && ln -s "$1"/* . && exec bash "$2""#;
 const MEGATRON_SCRIPTS: &str =
     "llama-3=examples/llama/train_llama3.sh llama-2=examples/llama/train_llama2.sh";
 

@@ -7,7 +7,6 @@ use clap::ValueEnum;
 use cvs_launch::container::{Container, Runtime};
 use cvs_launch::flags::RunFlags;
 use cvs_launch::paths::{home, resolved};
-use cvs_model::training::Framework;
 use cvs_suites::train::recipe::{self, Recipe};
 use cvs_suites::train::{CONTAINER, Case, Config};
 
@@ -69,7 +68,7 @@ impl<'a> Request<'a> {
             chosen.push(self.recipes.iter().find(is_for_it).cloned().unwrap_or_else(|| {
                 let (name, theirs) = (first.name(), first.limits.gpu.as_deref().unwrap_or_default());
                 notes.push(format!("The config has no {name} for {}. Its settings for {theirs} are used, without their limits.", gpu.unwrap_or("these nodes")));
-                Recipe { limits: Default::default(), ..first.clone() }
+                first.clone()
             }));
         }
         chosen
@@ -105,7 +104,6 @@ impl<'a> Request<'a> {
 }
 
 pub fn case_of(recipe: &Recipe, steps: Option<u64>, gpus_per_node: Option<u32>) -> Case {
-    let is_megatron = recipe.framework == Framework::Megatron;
     Case {
         name: recipe.name(),
         variant: recipe.variant.clone(),
@@ -113,7 +111,7 @@ pub fn case_of(recipe: &Recipe, steps: Option<u64>, gpus_per_node: Option<u32>) 
         is_distributed: recipe.is_distributed,
         steps,
         gpus_per_node,
-        uses_fp8: is_megatron.then(|| recipe.resolved(1, 1).get("TE_FP8").is_some_and(|on| on == "1")),
+        precision: recipe.precision().map(String::from),
         limits: recipe.limits.clone(),
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use cvs_model::hostlist;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::check::{Check, Status};
@@ -15,7 +16,7 @@ use crate::sweep::{Collected, Ranking, Sweep};
 use crate::transfers::Transfers;
 use crate::vitals::{Telemetry, Vitals};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Pass,
@@ -65,6 +66,8 @@ pub struct Assessment {
     /// Damage to the run that belongs to no one node.
     pub damage: Vec<String>,
     pub notes: Vec<String>,
+    /// The file that says what was bought, where the run was held to one.
+    pub sign_off: Option<String>,
 }
 
 impl Assessment {

@@ -1,11 +1,12 @@
 //! One judged fact about one node or device.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::finding::Kind;
 
 /// In rising order of concern, so that the worst of several is their maximum.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Skip,

@@ -1,11 +1,12 @@
 //! A judged training run: its steps, and its figures beside their limits.
 
 use cvs_model::training::Step;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::check::Status;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Course {
     pub suite: &'static str,
     pub test: String,
@@ -19,7 +20,7 @@ pub struct Course {
     pub steps: Vec<Step>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Figure {
     pub metric: &'static str,
     pub value: f64,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_model::hostlist;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::check::{Check, Status};
@@ -10,7 +11,7 @@ use crate::check::{Check, Status};
 const MOST_NAMED_DEVICES: usize = 4;
 pub const MOST_EVIDENCE: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Node,
@@ -38,7 +39,7 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Finding {
     /// Names the kind of fault, and does not change between releases.
     pub code: String,

@@ -6,6 +6,7 @@ pub mod course;
 pub mod diagnosis;
 pub mod figures;
 pub mod finding;
+pub mod measures;
 pub mod pairwise;
 pub mod peers;
 pub mod schedule;

@@ -1,17 +1,19 @@
 //! Values measured against message size on a group of nodes, and the limits that they were held to.
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use crate::check::Status;
 
 /// One launch's judged results.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Sweep {
     pub suite: &'static str,
     pub test: String,
     pub nodes: Vec<String>,
     /// The environment variables that were swept, by name.
     #[serde(serialize_with = "as_map")]
+    #[schemars(with = "std::collections::BTreeMap<String, String>")]
     pub settings: Vec<(String, String)>,
     pub status: Status,
     pub detail: String,
@@ -78,7 +80,7 @@ pub fn placement(in_place: bool) -> &'static str {
 }
 
 /// One enabled check at one size and type.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Gate {
     pub name: &'static str,
     pub data_type: String,
@@ -94,7 +96,7 @@ pub struct Gate {
 }
 
 /// The swept settings of one test, the best first.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Ranking {
     pub test: String,
     /// What was compared.
@@ -105,7 +107,7 @@ pub struct Ranking {
     pub remark: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Place {
     pub settings: String,
     /// `None` for settings under which the test broke.
@@ -114,7 +116,7 @@ pub struct Place {
 }
 
 /// Facts that are shown and not judged, for the nodes that have them in common.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Collected {
     pub test: String,
     pub nodes: Vec<String>,

@@ -13,6 +13,8 @@ pub struct Vitals {
     pub metric: String,
     pub variant: String,
     pub unit: String,
+    /// Healthy GPUs have it in common, or it has a floor.
+    pub is_a_speed: bool,
     /// `None` where the values are only shown.
     pub limit: Option<Limit>,
     pub rows: Vec<Vital>,

@@ -16,7 +16,7 @@ const USUAL_DEVICES: [&str; 3] = ["/dev/kfd", "/dev/dri", "/dev/infiniband"];
 
 /// Runs its arguments, and ends them when its standard input closes, which even our SIGKILL makes it do.
 /// SIGTERM comes first, because torchrun's workers are in sessions of their own and only it can end them.
-const LIFELINE: &str = r#"exec 3<&0; "$@" </dev/null & work=$!; (trap '' TERM; cat <&3; kill -TERM 0; sleep 2; kill -KILL 0) >/dev/null 2>&1 & wait $work"#;
+const LIFELINE: &str = r#"exec 3<&0; "$@" </dev/null & work=$!; trap 'sleep 2' TERM; (trap '' TERM; cat <&3; kill -TERM 0; sleep 2; kill -KILL 0) >/dev/null 2>&1 & wait $work"#;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum Runtime {
@@ -109,6 +109,11 @@ impl Container {
             .unwrap_or(("docker.io", &self.image))
     }
 
+    /// Enroot unpacks into a directory that the nodes may share.
+    fn enroot_name(&self) -> String {
+        format!("{PREFIX}{}-{}", self.stem(), crate::task::node_name())
+    }
+
     fn full_name(&self) -> String {
         format!("{}/{}", self.source().0, self.source().1)
     }
@@ -162,11 +167,7 @@ impl Container {
     /// What makes the image ready to start on this node.
     pub fn load(&self, runtime: Runtime) -> Result<Option<CommandLine>> {
         let saved = self.saved(runtime);
-        let (file, root) = (saved.display().to_string(), format!("{PREFIX}{}", self.stem()));
-        let is_unpacked = || {
-            child::output(&runtime.with(&["list"]), QUERY)
-                .is_ok_and(|list| list.stdout.lines().any(|line| line == root))
-        };
+        let (file, root) = (saved.display().to_string(), self.enroot_name());
         Ok(match runtime {
             Runtime::None => None,
             _ if runtime.has_an_engine() && self.is_loaded(runtime) => None,
@@ -176,7 +177,8 @@ impl Container {
                 "there is no {file}; run cvs-train fetch --runtime {} where the internet is",
                 runtime.program()
             ),
-            Runtime::Enroot if !is_unpacked() => Some(runtime.with(&["create", "--name", &root, &file])),
+            // An earlier unpacking may have been cut short.
+            Runtime::Enroot => Some(runtime.with(&["create", "--force", "--name", &root, &file])),
             _ => None,
         })
     }
@@ -223,7 +225,7 @@ impl Container {
                         .map(|device| format!("{device}:{device}"))
                         .collect(),
                 ))
-                .with([format!("{PREFIX}{}", self.stem())]),
+                .with([self.enroot_name()]),
             Runtime::Apptainer | Runtime::Singularity => runtime
                 .with(&["exec", "--pid", "--cleanenv", "--writable-tmpfs"])
                 .with(
@@ -257,6 +259,8 @@ impl Container {
                         "--network=host",
                         "--ipc=host",
                         "--security-opt=seccomp=unconfined",
+                        "--security-opt=label=disable",
+                        "--pids-limit=0",
                         "--entrypoint=",
                     ])
                     .with([format!("--name={}", own_name()), format!("--label={}", owner())])

@@ -45,6 +45,9 @@ pub struct Launch {
     /// Steps that are to follow this one, by rail; `None` is a step for the tests that use no one rail.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub followed_by: Vec<Option<String>>,
+    /// The waivers and the sign-off that the supervisor was given, which hold for the whole run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<serde_json::Value>,
     /// What the supervisor has to tell a reader of the report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,

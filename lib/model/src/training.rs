@@ -1,5 +1,7 @@
 //! What one node printed while it trained. These types are part of the run directory's format.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 /// One node's part in one case, or one saved log.
@@ -46,8 +48,8 @@ pub struct Transcript {
     /// Of all nodes together.
     pub devices: Option<u32>,
     pub sequence_length: Option<u64>,
-    pub uses_fp8: Option<bool>,
-    pub uses_fp16: bool,
+    /// Those of Megatron's arguments that choose its precision.
+    pub arguments: BTreeMap<String, String>,
     /// The share of a GPU's memory, where it is printed outside the steps.
     pub memory: Option<f64>,
     /// From the summary of ROCm's script.
@@ -104,5 +106,19 @@ impl Framework {
 
     pub fn first_step(self) -> u64 {
         u64::from(self == Framework::Megatron)
+    }
+}
+
+impl Transcript {
+    /// What really ran, which the script may have chosen for itself.
+    pub fn precision(&self) -> Option<&'static str> {
+        let is = |name: &str, value: &str| self.arguments.get(name).map(|given| given == value);
+        Some(match (is("fp4", "None"), is("fp8", "None")?) {
+            (Some(false), _) => "MXFP4",
+            (_, false) if is("fp8_recipe", "mxfp8") == Some(true) => "MXFP8",
+            (_, false) => "FP8",
+            _ if is("fp16", "True") == Some(true) => "FP16",
+            _ => "BF16",
+        })
     }
 }

@@ -9,6 +9,7 @@ pub mod rccl;
 mod repairs;
 mod repeats;
 mod stories;
+pub mod terms;
 pub mod train;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,8 +22,9 @@ use cvs_model::config::ConfigFile;
 use cvs_model::rundir::{RankFile, Run, Step};
 
 pub use absences::ROLL_CALL;
+use terms::Terms;
 
-const SUITES: [&str; 7] = [
+pub const SUITES: [&str; 7] = [
     hostcheck::SUITE,
     hostcheck::snapshot::SUITE,
     health::SUITE,
@@ -36,7 +38,7 @@ const SUITES: [&str; 7] = [
 #[derive(Default)]
 pub struct Overrides {
     host: Option<hostcheck::Config>,
-    waivers: Vec<cvs_judge::waiver::Waiver>,
+    terms: Terms,
     fabric: Option<fabric::Config>,
     health: Option<health::Limits>,
     ibperf: Option<ibperf::Config>,
@@ -47,11 +49,25 @@ pub struct Overrides {
 
 impl Overrides {
     pub fn load(file: &ConfigFile) -> Result<Overrides> {
-        let (host, waivers) = (hostcheck::Config::load(file)?, hostcheck::load_waivers(file)?);
+        let (host, terms) = (hostcheck::Config::load(file)?, Terms::load(file)?);
         let (fabric, rccl) = (fabric::Config::load(file)?, rccl::Config::load(file)?);
         let (ibperf, train) = (ibperf::Config::load(file)?, train::Config::load(file)?);
         let health = health::Config::load(file)?.map(|config| config.limits);
-        Ok(Overrides { host, waivers, health, fabric, ibperf, rccl, train, notes: file.warnings() })
+        Ok(Overrides { host, terms, health, fabric, ibperf, rccl, train, notes: file.warnings() })
+    }
+
+    /// Those of a later file take the place of these, section by section.
+    pub fn then(self, later: Overrides) -> Overrides {
+        Overrides {
+            host: later.host.or(self.host),
+            terms: self.terms.then(later.terms),
+            fabric: later.fabric.or(self.fabric),
+            health: later.health.or(self.health),
+            ibperf: later.ibperf.or(self.ibperf),
+            rccl: later.rccl.or(self.rccl),
+            train: later.train.or(self.train),
+            notes: [self.notes, later.notes].concat(),
+        }
     }
 }
 
@@ -81,9 +97,12 @@ fn of_suite<'a>(steps: &[&'a Step], suite: &str) -> Vec<&'a Step> {
 }
 
 fn assess_steps(steps: &[&Step], overrides: &Overrides) -> Assessment {
-    let mut assessment = hostcheck::assess(&of_suite(steps, hostcheck::SUITE), overrides);
+    let (mut assessment, of_fabric) = rayon::join(
+        || hostcheck::assess(&of_suite(steps, hostcheck::SUITE), overrides),
+        || fabric::assess(&of_suite(steps, fabric::SUITE), overrides),
+    );
     assessment.absorb(health::assess(&of_suite(steps, health::SUITE), overrides));
-    assessment.absorb(fabric::assess(&of_suite(steps, fabric::SUITE), overrides));
+    assessment.absorb(of_fabric);
     assessment.absorb(ibperf::assess(&of_suite(steps, ibperf::SUITE), overrides));
     assessment.absorb(rccl::assess(&of_suite(steps, rccl::SUITE), overrides));
     assessment.absorb(train::assess(&of_suite(steps, train::SUITE), overrides));
@@ -112,6 +131,8 @@ pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
         since
     });
     stories::join(&mut assessment);
+    let terms = Terms::of_steps(&steps, &mut assessment.damage).then(overrides.terms.clone());
+    terms.apply(&steps, &mut assessment);
     finding::sort(&mut assessment.findings);
     finding::sort(&mut assessment.warnings);
     assessment.notes.extend(steps.iter().flat_map(|step| step.launch.notes.clone()));

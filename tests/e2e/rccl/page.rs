@@ -22,6 +22,7 @@ fn p29_the_chart_shows_the_judged_values_with_their_limit_and_a_launch_opens_int
     .exits(0);
     scratch.sh("cvs-report run").exits(0);
     let Some(page) = Browser::open(&scratch.path("run/report.html")) else { return };
+    page.go_to("rccl");
     let all = |selector: &str, value: &str| {
         page.evaluate(&format!("[...document.querySelectorAll('{selector}')].map(one => {value})"))
     };

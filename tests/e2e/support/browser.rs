@@ -54,7 +54,33 @@ impl Browser {
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
         browser.post("/url", json!({"url": format!("file://{}", page.display())}));
+        browser.wait_for("!document.querySelector('nav') || document.body.dataset.ready");
         Some(browser)
+    }
+
+    pub fn wait_for(&self, condition: &str) {
+        let script =
+            format!("const look = () => ({condition}) ? arguments[0]() : setTimeout(look, 20); look()");
+        self.post("/execute/async", json!({"script": script, "args": []}));
+    }
+
+    /// Clicks a link to another page of the report.
+    pub fn follow(&self, selector: &str) {
+        self.click(selector);
+        self.wait_for("document.body.dataset.shows === location.hash");
+    }
+
+    pub fn go_to(&self, page: &str) {
+        self.follow(&format!("nav a[href='#{page}']"));
+    }
+
+    pub fn type_into(&self, selector: &str, text: &str) {
+        self.act_on(selector, "value", json!({"text": text}));
+    }
+
+    /// In base64.
+    pub fn pdf(&self) -> String {
+        self.post("/print", json!({"background": true})).as_str().unwrap().into()
     }
 
     fn post(&self, path: &str, body: Value) -> Value {
@@ -74,9 +100,13 @@ impl Browser {
     }
 
     pub fn click(&self, selector: &str) {
+        self.act_on(selector, "click", json!({}));
+    }
+
+    fn act_on(&self, selector: &str, action: &str, body: Value) {
         let found = self.post("/element", json!({"using": "css selector", "value": selector}));
         let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-        self.post(&format!("/element/{id}/click"), json!({}));
+        self.post(&format!("/element/{id}/{action}"), body);
     }
 
     /// Moves the pointer to a point of the first canvas, counted from its lower right corner, and gives its colour.
@@ -92,6 +122,11 @@ impl Browser {
             json!({"type": "pointer", "id": "mouse", "actions": [{"type": "pointerMove", "x": x, "y": y}]});
         self.post("/actions", json!({"actions": [pointer]}));
         place[2].clone()
+    }
+
+    pub fn click_where_it_points(&self) {
+        let press = |kind| json!({"type": kind, "button": 0});
+        self.post("/actions", json!({"actions": [{"type": "pointer", "id": "mouse", "actions": [press("pointerDown"), press("pointerUp")]}]}));
     }
 
     /// Every console message, and every request for something other than the file itself.

@@ -127,6 +127,7 @@ impl Scratch {
             "libgpu_stand_in.so",
             "perftest-stand-in",
             "rccl-tests-stand-in",
+            "synthetic-run",
         ]
         .map(|name| (BUILD.join(name), "target/debug"));
         for (source, directory) in scripts.chain(built) {

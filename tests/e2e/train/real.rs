@@ -65,7 +65,7 @@ fn maxtext_fails_with_nan() {
 #[ignore = "installs 6 GB and takes minutes: tests/run train::real --ignored"]
 fn a_killed_rank_of_maxtext_is_named() {
     let script = "train -- --steps 5000 & until grep -qs 'completed step: 3' run/steps/*/raw/node02*.log; do jobs -r | grep -q . || exit; sleep 0.5; done
-                  for pid in $(ip netns pids node02); do [ $(cat /proc/$pid/comm) != python ] || kill -KILL $pid; done; wait";
+                  for pid in $(ip netns pids node02); do [ $(cat /proc/$pid/comm) != train.py ] || kill -KILL $pid; done; wait";
     assert_eq!(
         entries(&maxtext("3e-3", script).report("run"), "findings"),
         ["node node02: its training was killed"]

@@ -131,7 +131,7 @@ fn p18_the_earliest_error_of_any_rank_ends_a_distributed_run_and_names_its_node(
     }
     assert_eq!(
         entries(&scratch.report("fp8"), "unknown"),
-        ["node node01,node02,node03: it ran without FP8, against the config"]
+        ["node node01,node02,node03: it ran in BF16, and FP8 was asked for"]
     );
 }
 

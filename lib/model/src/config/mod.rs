@@ -17,7 +17,7 @@ pub const MAX_BYTES: u64 = 4 << 20;
 const MAX_WARNINGS: usize = 20;
 
 /// The top-level keys that we read.
-const SECTIONS: [&str; 13] = [
+const SECTIONS: [&str; 15] = [
     "host",
     "health",
     "agfhc",
@@ -31,6 +31,8 @@ const SECTIONS: [&str; 13] = [
     "model_params",
     "training",
     "waivers",
+    "baseline",
+    "sign_off",
 ];
 /// Those that CVS's files have beside them.
 const OTHER_SECTIONS: [&str; 12] = [
@@ -53,6 +55,8 @@ pub struct ConfigFile {
     entries: Vec<Entry>,
     placeholders: Vec<(&'static str, String)>,
     warnings: RefCell<Vec<String>>,
+    /// The path of each key that was asked for, with the type that it was to become.
+    asked: RefCell<BTreeMap<String, &'static str>>,
 }
 
 impl ConfigFile {
@@ -77,8 +81,13 @@ impl ConfigFile {
 
     pub fn parse(name: &str, text: &str) -> Result<ConfigFile> {
         let entries = syntax::parse(text).map_err(|error| anyhow!("{name}: {error}"))?;
-        let file =
-            ConfigFile { name: name.into(), entries, placeholders: Vec::new(), warnings: RefCell::default() };
+        let file = ConfigFile {
+            name: name.into(),
+            entries,
+            placeholders: Vec::new(),
+            warnings: RefCell::default(),
+            asked: RefCell::default(),
+        };
         let is_ours = |entry: &Entry| SECTIONS.iter().any(|section| entry.has_key(section));
         // A file of which nothing is read would pass a cluster against no limits at all.
         if let Some(first) = file.entries.first().filter(|_| !file.entries.iter().any(is_ours)) {
@@ -105,6 +114,7 @@ impl ConfigFile {
             entries,
             placeholders: self.placeholders.clone(),
             warnings: RefCell::default(),
+            asked: RefCell::default(),
         })
     }
 
@@ -119,6 +129,11 @@ impl ConfigFile {
     /// Adds a warning about the file as a whole.
     pub fn warn(&self, message: &str) {
         self.warnings.borrow_mut().push(format!("{}: {message}", self.name));
+    }
+
+    /// The keys that the loaders have asked for so far. A list's type is that of a `Vec`.
+    pub fn asked(&self) -> BTreeMap<String, &'static str> {
+        self.asked.borrow().clone()
     }
 
     /// What was ignored so far.
@@ -146,6 +161,7 @@ impl<T, F: Fn(&str) -> Result<T, String>> Parse<T> for F {}
 
 impl<'a> Section<'a> {
     pub fn get<T>(&mut self, key: &'static str, parse: impl Parse<T>) -> Result<Option<T>> {
+        self.note::<T>(key);
         self.find(key)?.map(|entry| self.scalar(entry, &entry.value, &parse)).transpose()
     }
 
@@ -157,6 +173,7 @@ impl<'a> Section<'a> {
 
     /// A JSON list, or one value that stands for a list of one.
     pub fn list<T>(&mut self, key: &'static str, parse: impl Parse<T>) -> Result<Option<Vec<T>>> {
+        self.note::<Vec<T>>(key);
         let Some(entry) = self.find(key)? else { return Ok(None) };
         entry
             .value
@@ -168,10 +185,12 @@ impl<'a> Section<'a> {
     }
 
     pub fn section(&mut self, key: &'static str) -> Result<Option<Section<'a>>> {
+        self.note::<Section>(key);
         self.find(key)?.map(|entry| self.object(entry, &entry.value)).transpose()
     }
 
     pub fn sections(&mut self, key: &'static str) -> Result<Vec<Section<'a>>> {
+        self.note::<Vec<Section>>(key);
         let Some(entry) = self.find(key)? else { return Ok(Vec::new()) };
         entry.value.items().iter().map(|item| self.object(entry, item)).collect()
     }
@@ -208,6 +227,7 @@ impl<'a> Section<'a> {
     /// Takes `key` as not given where it is empty, for a key whose documented default is spelt that way.
     pub fn get_unless_empty<T>(&mut self, key: &'static str, parse: impl Parse<T>) -> Result<Option<T>> {
         self.known.push(key);
+        self.note::<T>(key);
         let is_set = self.entries.iter().any(|entry| entry.has_key(key) && !entry.value.is_empty());
         if is_set { self.get(key, parse) } else { Ok(None) }
     }
@@ -230,6 +250,10 @@ impl<'a> Section<'a> {
         let Some(entry) = self.other_entries().next() else { return Ok(()) };
         let hint = suggestion(&entry.key, self.known.iter().copied());
         Err(self.error(entry, &format!("is not one of {}{hint}", self.known.join(", "))))
+    }
+
+    fn note<T>(&self, key: &str) {
+        self.file.asked.borrow_mut().insert(format!("{}{key}", self.path), std::any::type_name::<T>());
     }
 
     fn other_entries(&self) -> impl Iterator<Item = &'a Entry> {

@@ -50,6 +50,12 @@ impl<T: DeserializeOwned> Stamped<T> {
     }
 }
 
+/// Whether a file of a step, or of its `raw/`, is one of the node's ranks'.
+pub fn is_file_of(node: &str, name: &str) -> bool {
+    let rest = name.strip_prefix(file_stem(node, 0).trim_end_matches('0'));
+    rest.and_then(|rest| rest.split_once('.')).is_some_and(|(rank, _)| rank.parse::<u32>().is_ok())
+}
+
 /// A node's name with every byte that could mislead a file system percent-encoded.
 fn file_stem(node: &str, rank: u32) -> String {
     let safe = |byte: u8| match byte {

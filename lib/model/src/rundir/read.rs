@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
 
 use super::{FORMAT, LAUNCH, MANIFEST, PLAN, Stamped, file_stem};
 use crate::plan::{Launch, Manifest, Plan};
@@ -37,6 +38,10 @@ pub struct RankFile {
 }
 
 impl Run {
+    pub fn raw_directory(&self, step: &Step) -> PathBuf {
+        self.path.join("steps").join(&step.id).join("raw")
+    }
+
     pub fn read(path: &Path) -> Result<Run> {
         Run::read_of(path, None)
     }
@@ -83,7 +88,7 @@ fn read_step(directory: &Path, run_id: &str, only: Option<&str>, damage: &mut Ve
     let id = name_of(directory);
     let nodes: HashMap<String, &String> =
         launch.nodes.iter().map(|node| (file_stem(node, 0), node)).collect();
-    let mut files = Vec::new();
+    let mut owned = Vec::new();
     for path in entries(directory)? {
         let name = name_of(&path);
         let Some(stem) = name.strip_suffix(".jsonl") else { continue };
@@ -97,12 +102,18 @@ fn read_step(directory: &Path, run_id: &str, only: Option<&str>, damage: &mut Ve
         if only.is_some_and(|only| only != node) {
             continue;
         }
+        owned.push((path, node, rank));
+    }
+    let read = |(path, node, rank): (PathBuf, &String, u32)| {
         let start =
             Start { format: FORMAT, run_id: run_id.into(), step: id.clone(), node: node.clone(), rank };
         let mut records = Vec::new();
-        let damage = read_records(&path, &start, &mut records).err().map(|error| format!("{name} {error:#}"));
-        files.push(RankFile { node: node.clone(), rank, records, damage });
-    }
+        let damage = read_records(&path, &start, &mut records)
+            .err()
+            .map(|error| format!("{} {error:#}", name_of(&path)));
+        RankFile { node: node.clone(), rank, records, damage }
+    };
+    let files = owned.into_par_iter().map(read).collect();
     Ok(Step { id, launch, plan, files })
 }
 

@@ -8,6 +8,7 @@ use cvs_judge::finding::{self, Finding, Kind};
 use cvs_judge::pairwise::Matrix;
 use cvs_model::rundir::Step;
 use cvs_model::text::figure;
+use rayon::prelude::*;
 
 use super::{SUITE, Test, history};
 use crate::{LAUNCH, Overrides};
@@ -18,8 +19,9 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
     steps.iter().for_each(|step| by_rail.entry(step.launch.rail.as_ref()).or_default().push(step));
     let (mut all, mut findings, mut warnings) = (Assessment::default(), Vec::new(), Vec::new());
     let is_the_only_rail = by_rail.keys().flatten().count() == 1;
-    for (rail, steps) in by_rail {
-        let mut of_rail = history::assess(&steps, overrides);
+    let judged: Vec<_> =
+        by_rail.into_par_iter().map(|(rail, steps)| (rail, history::assess(&steps, overrides))).collect();
+    for (rail, mut of_rail) in judged {
         if let Some(rail) = rail {
             for check in of_rail.checks.iter_mut().filter(|check| check.device.is_none()) {
                 (check.device, check.part) = (Some(rail.clone()), Kind::Nic);

@@ -198,6 +198,7 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
                     let (fixed, is_for_it) = (limits.least_of(reading), yardstick.are_for(limits, exam));
                     misfits.extend(fixed.filter(|_| !is_for_it).map(|_| model_of(exam)));
                     let series = vitals.entry(class_of(exam, reading)).or_insert_with(|| {
+                        let has_a_floor = fixed.is_some();
                         let fixed = fixed.filter(|_| is_for_it).map(|(key, least)| Limit {
                             class: String::new(),
                             median: None,
@@ -216,6 +217,7 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
                             metric,
                             variant,
                             unit,
+                            is_a_speed: reading.is_comparable || has_a_floor,
                             limit: limits.reduce(|a, b| if b.bound > a.bound { b } else { a }),
                             rows: Vec::new(),
                         }

@@ -1,37 +1,148 @@
-//! What a node is made of, in a few lines for the report.
+//! What a node is made of, and what all nodes of a run have in common.
+
+use std::collections::BTreeMap;
 
 use cvs_model::host::Host;
-use cvs_model::reading::Reading;
 use cvs_model::record::Record;
-use cvs_model::rundir::Run;
+use cvs_model::rundir::{Run, Step};
+use serde_json::{Map, Value};
 
 use super::models;
+use super::node::{Node, Role};
 
-/// Each surveyed node's lines, oldest survey first.
-pub fn inventory(runs: &[Run]) -> Vec<(&str, Vec<String>)> {
-    let mut steps: Vec<_> = runs.iter().flat_map(|run| &run.steps).collect();
-    steps.sort_by_key(|step| &step.launch.started);
-    let files = steps.into_iter().flat_map(|step| &step.files);
-    let surveys = files.flat_map(|file| file.records.iter().map(move |record| (file.node.as_str(), record)));
-    surveys
+/// The part, such as `GPU 0000:05:00.0`, then the property and its value.
+pub type Fact = (String, &'static str, String);
+
+pub const SERIAL_NUMBER: &str = "serial number";
+pub const GUID: &str = "GUID";
+
+/// Takes the steps oldest first.
+pub fn latest_surveys<'a>(steps: &[&'a Step]) -> BTreeMap<&'a str, &'a Host> {
+    let files = steps.iter().flat_map(|step| &step.files);
+    let records = files.flat_map(|file| file.records.iter().map(move |record| (file.node.as_str(), record)));
+    records
         .filter_map(
-            |(node, record)| if let Record::Host(host) = record { Some((node, lines(host))) } else { None },
+            |(node, record)| if let Record::Host(host) = record { Some((node, &**host)) } else { None },
         )
         .collect()
 }
 
-fn lines(host: &Host) -> Vec<String> {
-    let serial =
-        |number: &Reading<String>| format!("serial number {}", number.as_deref().unwrap_or("not readable"));
-    let system = &host.system;
-    let names = [&system.product_name, &system.cpu_model].into_iter().flatten().cloned();
-    let server = names.chain([serial(&system.serial_number)]).collect::<Vec<_>>().join(", ");
-    let gpus = host.gpus.iter().flatten().map(|gpu| {
-        format!("GPU {}: {}, {}", gpu.place.address, models::name(gpu), serial(&gpu.serial_number))
-    });
-    let nics = host.nics.iter().flatten().map(|nic| {
-        let facts = [nic.place.as_ref().map(|place| &place.address), nic.model.as_ref()];
-        format!("NIC {}: {}", nic.name, facts.into_iter().flatten().cloned().collect::<Vec<_>>().join(", "))
-    });
-    [server].into_iter().chain(gpus).chain(nics).collect()
+pub fn surveys(runs: &[Run]) -> BTreeMap<&str, &Host> {
+    latest_surveys(&crate::in_order(runs))
+}
+
+/// Those that could be read.
+pub fn facts(host: &Host) -> Vec<Fact> {
+    let (system, mut all) = (&host.system, Vec::new());
+    let mut add = |part: &str, property, value: Option<&String>| {
+        all.extend(
+            value.filter(|value| !value.is_empty()).map(|value| (part.to_owned(), property, value.clone())),
+        )
+    };
+    add("server", "model", system.product_name.as_ref().ok());
+    add("server", "CPU", system.cpu_model.as_ref().ok());
+    add(
+        "server",
+        "memory",
+        system.online_memory_bytes.as_ref().ok().map(|&bytes| cvs_model::size::format(bytes)).as_ref(),
+    );
+    add("server", SERIAL_NUMBER, system.serial_number.as_ref().ok());
+    add("server", "BIOS", system.bios_version.as_ref().ok());
+    add("software", "system", system.os_release.as_ref().ok().and_then(|release| release.get("PRETTY_NAME")));
+    add("software", "kernel", system.kernel.as_ref().ok());
+    add("software", "ROCm", system.rocm.as_ref().ok().map(|rocm| &rocm.version));
+    add(
+        "software",
+        "GPU driver",
+        host.gpus.iter().flatten().find_map(|gpu| gpu.driver_version.as_ref().ok()),
+    );
+    for gpu in host.gpus.iter().flatten() {
+        let part = format!("GPU {}", gpu.place.address);
+        let firmware = gpu.firmware.as_ref().ok().map(|all| {
+            Vec::from_iter(all.iter().map(|(name, version)| format!("{name} {version}"))).join(", ")
+        });
+        add(&part, "model", Some(&models::name(gpu)));
+        add(&part, SERIAL_NUMBER, gpu.serial_number.as_ref().ok());
+        add(&part, "VBIOS", gpu.vbios.as_ref().ok());
+        add(&part, "firmware", firmware.as_ref());
+    }
+    for nic in host.nics.iter().flatten() {
+        let part = format!("NIC {}", nic.name);
+        add(&part, "model", nic.model.as_ref());
+        add(&part, "address", nic.place.as_ref().map(|place| &place.address));
+        add(&part, GUID, nic.guid.as_ref());
+        add(&part, "firmware", nic.firmware.as_ref().ok());
+    }
+    all
+}
+
+/// The keys of a `host` section that one node would give. A key has a value for each device.
+fn config_of(host: &Host) -> Vec<(&'static str, Option<Value>)> {
+    let (system, config) = (&host.system, super::Config::default());
+    let text = |value: Option<&String>| {
+        value.filter(|value| !value.is_empty()).map(|value| Value::from(value.as_str()))
+    };
+    let (gpus, node) = (host.gpus.as_deref().unwrap_or_default(), Node::new(host, &config));
+    let nics = Vec::from_iter(host.nics.iter().flatten().filter(|nic| node.role(nic) == Role::BackEnd));
+    let mut keys = vec![
+        ("os_version", text(system.os_release.as_ref().ok().and_then(|release| release.get("PRETTY_NAME")))),
+        ("kernel_version", text(system.kernel.as_ref().ok())),
+        ("bios_version", text(system.bios_version.as_ref().ok())),
+        ("rocm_version", text(system.rocm.as_ref().ok().map(|rocm| &rocm.version))),
+        (
+            "online_memory",
+            system
+                .online_memory_bytes
+                .as_ref()
+                .ok()
+                .map(|bytes| format!("{:.1}G", *bytes as f64 / f64::from(1 << 30)).into()),
+        ),
+        // It makes ACS and the kernel log required, so it is given only where they could be read.
+        (
+            "gpu_count",
+            Some(gpus.len().into()).filter(|_| {
+                !gpus.is_empty()
+                    && host.kernel_log.is_ok()
+                    && host.pci.values().all(|function| function.acs_control.is_ok())
+            }),
+        ),
+        ("nic_count", Some(nics.len().into()).filter(|_| !nics.is_empty())),
+    ];
+    for gpu in gpus {
+        keys.extend([
+            ("gpu_driver_version", text(gpu.driver_version.as_ref().ok())),
+            ("compute_partition", text(gpu.compute_partition.as_ref().ok())),
+            ("memory_partition", text(gpu.memory_partition.as_ref().ok())),
+            ("fw_dict", gpu.vbios.as_ref().ok().map(|vbios| serde_json::json!({"VBIOS": vbios}))),
+        ]);
+    }
+    for nic in nics {
+        keys.push(("nic_fw_version", text(nic.firmware.as_ref().ok())));
+        keys.extend(
+            nic.ports
+                .iter()
+                .flatten()
+                .filter(|port| port.is_active())
+                .map(|port| ("rdma_rate", port.gbit_per_s.as_ref().ok().map(|&rate| rate.into()))),
+        );
+    }
+    keys
+}
+
+/// The `host` section of all that the nodes agree on.
+pub fn usual_config(runs: &[Run]) -> Map<String, Value> {
+    let (hosts, mut seen) = (surveys(runs), BTreeMap::<_, (usize, Option<Value>)>::new());
+    for host in hosts.values() {
+        let mut keys = config_of(host);
+        keys.sort_by_key(|(key, _)| *key);
+        keys.dedup();
+        for (key, value) in keys {
+            let (count, agreed) = seen.entry(key).or_insert((0, value.clone()));
+            *count += 1;
+            agreed.take_if(|agreed| Some(&*agreed) != value.as_ref());
+        }
+    }
+    seen.into_iter()
+        .filter_map(|(key, (count, value))| Some((key.into(), value.filter(|_| count == hosts.len())?)))
+        .collect()
 }

@@ -3,7 +3,7 @@
 mod checks;
 mod classes;
 mod config;
-mod inventory;
+pub mod inventory;
 pub mod kernel_log;
 pub(crate) mod models;
 pub(crate) mod node;
@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 
 pub use checks::{CHECKS, proper_name};
 pub use config::Config;
-pub use inventory::inventory;
+pub use inventory::{latest_surveys, usual_config};
 use rows::Row;
 
 use crate::{LAUNCH, Overrides, RERUN};
@@ -45,7 +45,7 @@ pub struct Settings {
 }
 
 pub fn load_waivers(file: &ConfigFile) -> Result<Vec<Waiver>> {
-    waiver::load(file, proper_name)
+    waiver::load(file, crate::terms::check_name)
 }
 
 /// Judges one node alone.
@@ -114,7 +114,7 @@ fn reports<'a>(step: &'a Step, overrides: &Overrides) -> Vec<Report<'a>> {
         let host = host.filter(|_| settings.is_ok()).ok_or("its result file holds no readable survey".into());
         let mut settings = settings.unwrap_or(planned.clone());
         settings.host = overrides.host.clone().unwrap_or(settings.host);
-        settings.waivers.extend(overrides.waivers.iter().cloned());
+        settings.waivers.extend(overrides.terms.waivers.iter().cloned());
         Report { node, settings, host: crate::why_incomplete(step, files).map_or(host, Err) }
     };
     step.launch.nodes.iter().map(report).collect()

@@ -6,6 +6,7 @@ use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{Check, Status};
 use cvs_judge::course::{Course, Figure};
 use cvs_judge::finding::{self, Kind};
+use cvs_judge::measures::median;
 use cvs_judge::pairwise::Better;
 use cvs_judge::sweep::Collected;
 use cvs_model::record::{Record, rounded};
@@ -61,7 +62,9 @@ impl<'a> Judged<'a> {
             figures: Vec::new(),
         };
         let troubles = [judged.hold_to_limits(case), judged.unsteadiness(case)].into_iter().flatten();
-        judged.trouble = judged.trouble.or(troubles.max_by_key(|trouble| trouble.status));
+        if judged.is_sound() {
+            judged.trouble = troubles.chain(judged.trouble).max_by_key(|trouble| trouble.status);
+        }
         judged
     }
 
@@ -78,6 +81,13 @@ impl<'a> Judged<'a> {
         let (limits, mut troubles) = (&case.limits, Vec::new());
         let applies = self.parts.iter().all(|part| limits.judge_model(part.gpu.as_deref()));
         let is_short = figures::timed(&self.whole, |step| step.seconds).len() < FEWEST_TIMED;
+        if let Some(gpu) = limits.gpu.as_ref().filter(|_| !applies && !limits.bounds.is_empty()) {
+            troubles.push(Trouble::new(
+                Status::Warn,
+                format!("its speed is not held to the config's limits, which are for {gpu}"),
+                "Add limits for this GPU.",
+            ));
+        }
         for (metric, unit, _) in METRICS {
             let (value, mut status, mut words) = (self.values.get(metric).copied(), Status::Pass, Vec::new());
             for bound in limits.bounds.iter().filter(|bound| applies && bound.metric == metric) {
@@ -136,7 +146,7 @@ impl<'a> Judged<'a> {
             [|step| step.tokens_per_gpu, |step| step.tflops_per_gpu, |step| Some(step.seconds?.recip())];
         let rates = speeds.map(|speed| figures::timed(&self.whole, speed));
         let slow = rates.into_iter().filter(|rates| rates.len() >= FEWEST_TIMED).filter_map(|rates| {
-            let least = figures::median(rates.clone())? * (1.0 - tolerance);
+            let least = median(rates.clone())? * (1.0 - tolerance);
             Some(rates.iter().filter(|&&rate| rate < least).count())
         });
         let slow = slow.max().filter(|&count| count > 0)?;
@@ -174,10 +184,7 @@ fn alone<'a>(case: &Case, parts: &[&'a Part]) -> (Vec<Judged<'a>>, Vec<String>) 
     let usual = BTreeMap::from_iter(paces.into_iter().filter_map(|(class, mut paces)| {
         // The plain median is a slow node's where half of them are slow.
         let good = Better::Higher.ranked(&mut paces, 0.25)?;
-        Some((
-            class,
-            figures::median(paces.into_iter().filter(|&pace| pace >= good * (1.0 - TOLERANCE)).collect())?,
-        ))
+        Some((class, median(paces.into_iter().filter(|&pace| pace >= good * (1.0 - TOLERANCE)))?))
     }));
     for run in &mut runs {
         let Some(share) = run
@@ -188,7 +195,8 @@ fn alone<'a>(case: &Case, parts: &[&'a Part]) -> (Vec<Judged<'a>>, Vec<String>) 
         else {
             continue;
         };
-        if outcome::trouble(case, &run.parts, &run.whole).is_none() {
+        if outcome::trouble(case, &run.parts, &run.whole).is_none_or(|trouble| trouble.status == Status::Warn)
+        {
             let status = if run.parts[0].ending == Ending::Imported && run.is_sound() {
                 Status::Warn
             } else {
@@ -349,11 +357,8 @@ pub fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
             let runs = judge(&case, &parts, tokens_alone.get(&model).copied());
             if case.is_distributed {
                 distributed.insert(case.label());
-            } else if let Some(tokens) = figures::median(
-                runs.iter()
-                    .filter(|run| run.is_sound())
-                    .filter_map(|run| run.values.get(TOKENS).copied())
-                    .collect(),
+            } else if let Some(tokens) = median(
+                runs.iter().filter(|run| run.is_sound()).filter_map(|run| run.values.get(TOKENS).copied()),
             ) {
                 tokens_alone.insert(model, tokens);
             }

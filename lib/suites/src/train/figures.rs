@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use cvs_judge::measures::median;
 use cvs_judge::pairwise::Better;
 use cvs_model::training::{Framework, Part, Step, Transcript};
 
@@ -52,7 +53,7 @@ pub fn merged(parts: &[&Part]) -> Transcript {
         whole.planned_steps = whole.planned_steps.or(own.planned_steps);
         whole.devices = whole.devices.into_iter().chain(own.devices).min();
         whole.sequence_length = whole.sequence_length.or(own.sequence_length);
-        whole.uses_fp8 = whole.uses_fp8.or(own.uses_fp8);
+        whole.arguments.extend(own.arguments.clone());
         whole.memory = whole.memory.into_iter().chain(own.memory).reduce(f64::max);
         whole.last_step_place = whole.last_step_place.max(own.last_step_place);
     }
@@ -76,11 +77,6 @@ pub fn first_timed_step(whole: &Transcript) -> u64 {
 /// One value of each step after the warm-up.
 pub fn timed(whole: &Transcript, value: fn(&Step) -> Option<f64>) -> Vec<f64> {
     whole.steps.iter().filter(|step| step.number >= first_timed_step(whole)).filter_map(value).collect()
-}
-
-pub fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    Some((values.get(values.len() / 2)? + values[(values.len() - 1) / 2]) / 2.0)
 }
 
 fn mean(values: &[f64]) -> f64 {

@@ -181,7 +181,7 @@ impl Reader {
         transcript.planned_steps = planned.or(transcript.planned_steps);
         // The loss scale of fp16 starts too high by design.
         let is_scaling = step.flaw == Some(Flaw::Skipped)
-            && transcript.uses_fp16
+            && transcript.arguments.get("fp16").is_some_and(|on| on == "True")
             && self.steps.values().all(|step| step.loss.is_none());
         let step = Step { flaw: step.flaw.filter(|_| !is_scaling), ..step };
         let news = match (step.flaw, self.steps.get(&step.number)) {
@@ -219,9 +219,8 @@ impl Reader {
             transcript.sequence_length = argument(line, "seq_length")
                 .and_then(|text| text.parse().ok())
                 .or(transcript.sequence_length);
-            transcript.uses_fp8 =
-                argument(line, "fp8").map(|format| format != "None").or(transcript.uses_fp8);
-            transcript.uses_fp16 |= argument(line, "fp16") == Some("True");
+            let given = |name: &str| Some((name.into(), shortened(argument(line, name)?, 20)));
+            transcript.arguments.extend(["fp4", "fp8", "fp8_recipe", "fp16"].into_iter().filter_map(given));
         }
     }
 

@@ -41,7 +41,7 @@ pub struct Case {
     pub is_distributed: bool,
     pub steps: Option<u64>,
     pub gpus_per_node: Option<u32>,
-    pub uses_fp8: Option<bool>,
+    pub precision: Option<String>,
     pub limits: Limits,
 }
 

@@ -155,7 +155,7 @@ fn failure(parts: &[&Part], whole: &Transcript, is_whole: bool) -> Option<Troubl
         // An exit status says nothing where the node has told why.
         let is_told = error.kind == EXITED
             && part.transcript.errors.iter().any(|other| other.kind != EXITED && counts(&(part, other)));
-        (is_told, signatures::named(&error.kind).blame == Blame::Echo, error.place)
+        (is_told, signatures::named(&error.kind).blame == Blame::Echo, error.kind == EXCEPTION, error.place)
     };
     let earliest = errors.min_by_key(rank).map(of_error);
     let stall = parts.iter().find_map(|part| match part.ending {
@@ -209,11 +209,16 @@ pub fn trouble(case: &Case, parts: &[&Part], whole: &Transcript) -> Option<Troub
         _ if last >= first && is_live => fail(format!("{course}: it did not fall"), NAN_FIX),
         _ if last >= first => unknown(format!("{course}: it did not fall")),
         (_, None) if is_live => unknown("the log does not say on how many devices it trained".into()),
-        _ => match whole.uses_fp8.zip(case.uses_fp8).filter(|(ran, asked)| ran != asked) {
-            Some((ran, _)) => {
-                unknown(format!("it ran {} FP8, against the config", if ran { "in" } else { "without" }))
-            }
-            None => None,
-        },
+        _ => {
+            let (ran, asked) =
+                whole.precision().zip(case.precision.as_ref()).filter(|(ran, asked)| ran != asked)?;
+            // The two are as fast as each other.
+            let status = if ran == "BF16" && asked == "FP16" { Status::Warn } else { Status::Unknown };
+            Some(Trouble::new(
+                status,
+                format!("it ran in {ran}, and {asked} was asked for"),
+                "Use an image whose script has that precision.",
+            ))
+        }
     }
 }

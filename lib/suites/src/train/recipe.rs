@@ -71,16 +71,20 @@ pub fn built_in() -> Vec<Recipe> {
     BUILT_IN.into_iter().flat_map(of_model).collect()
 }
 
-/// Megatron's variables for a precision, in either of CVS's spellings.
+/// Megatron's variables for each. The first whose variables are all set is the one in force.
+const PRECISIONS: [(&str, &str); 5] = [
+    ("MXFP4", "TE_FP8=0 TE_FP4=1 TE_FP4_RECIPE=mxfp4"),
+    ("MXFP8", "TE_FP8=1 TE_FP8_RECIPE=mxfp8"),
+    ("FP8", "TE_FP8=1"),
+    ("FP16", "TE_FP8=0 TE_F16=1"),
+    ("BF16", "TE_FP8=0"),
+];
+
+/// The variables for a precision, in either of CVS's spellings.
 pub fn precision(text: &str) -> Result<Pairs, String> {
-    Ok(pairs(match text.to_uppercase().trim_start_matches("TE_") {
-        "FP8" => "TE_FP8=1",
-        "BF16" => "TE_FP8=0 TE_BF16=1",
-        "F16" | "FP16" => "TE_FP8=0 TE_F16=1",
-        "MXFP8" => "TE_FP8=1 TE_FP8_RECIPE=mxfp8",
-        "MXFP4" => "TE_FP8=0 TE_FP4=1 TE_FP4_RECIPE=mxfp4",
-        _ => return Err("write one of FP8, BF16, FP16, MXFP8, MXFP4".into()),
-    }))
+    let name = text.to_uppercase().replace("TE_F16", "FP16").replace("TE_", "");
+    let known = PRECISIONS.iter().find(|(known, _)| *known == name).map(|(_, words)| pairs(words));
+    known.ok_or("write one of FP8, BF16, FP16, MXFP8, MXFP4".into())
 }
 
 /// The words of a name that selects cases, such as `megatron_8b`.
@@ -134,6 +138,15 @@ impl Recipe {
         words_of(name)
             .iter()
             .all(|word| word == super::CONTAINER || self.name().split('_').any(|own| own == word))
+    }
+
+    /// `None` for MaxText.
+    pub fn precision(&self) -> Option<&'static str> {
+        let all = self.resolved(1, 1);
+        PRECISIONS
+            .iter()
+            .find(|(_, words)| pairs(words).iter().all(|(name, value)| all.get(name) == Some(value)))
+            .map(|(name, _)| *name)
     }
 
     pub fn fewest_nodes(&self) -> usize {

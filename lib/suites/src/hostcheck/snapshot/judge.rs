@@ -45,6 +45,11 @@ const TROUBLES: [&str; 15] = [
 ];
 const CONGESTION_MARKS: ([&str; 2], u64) = (["cnp", "ecn"], 1000);
 
+/// Whether a check is of what happened around a test, and so no sign that the test ran.
+pub fn is_of_a_snapshot(check: &Check) -> bool {
+    [KERNEL_LOG, ECC, PCIE, NIC, SNAPSHOT].contains(&check.test.as_str())
+}
+
 /// Whether a NIC's counter tells of errors, pauses or congestion, and not just of traffic.
 pub fn tells_of_trouble(counter: &str) -> bool {
     let name = counter.to_lowercase();

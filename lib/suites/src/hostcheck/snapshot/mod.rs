@@ -14,7 +14,7 @@ use cvs_model::snapshot::{Changes, Counters, DeviceChanges, LogChanges, Owner, S
 
 pub use describe::{back_end_ports, collected, describe};
 pub use ecc_table::{ECC_BLOCKS, ecc_table};
-pub use judge::{Watch, Watched, assess, assess_steps};
+pub use judge::{Watch, Watched, assess, assess_steps, is_of_a_snapshot};
 
 use super::checks::{errors, kernel_log as log_check};
 use super::kernel_log;

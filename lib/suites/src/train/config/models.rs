@@ -62,6 +62,7 @@ impl Loader {
                     }
                     None => member.warn("is not a known key, and is ignored"),
                 },
+                (Jax, "hf_access_token") => self.ignore(&member, "the data is synthetic"),
                 (Jax, "maxtext_overrides") => self.fill(recipe, &member.section()?)?,
                 (Jax, "xla_flags") => {
                     for flag in member.section()?.members() {

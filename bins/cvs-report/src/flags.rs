@@ -1,0 +1,113 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  cvs-report run                                 a summary, and run/report.html
+  cvs-report run --json - | jq .findings
+  cvs-report run --config stricter.json          judge the same results again
+  cvs-report baseline good-run                   then: cvs-report later-run --baseline good-run
+  cvs-report diff before-update after-update
+  cvs-report bundle run --node node03
+  sbatch --exclude=\"$(cvs-report run --exclude)\" job.sbatch
+
+Each output flag writes just that output; - is standard output.
+Exit codes: 0 pass, 1 fail, 2 bad usage or config, 3 incomplete.";
+
+/// Merges the results of one or more runs into a verdict, findings, heatmaps and one offline HTML page.
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, disable_help_subcommand = true)]
+pub struct Flags {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
+    #[command(flatten)]
+    pub input: Input,
+
+    /// The page [default, with no other output: report.html in the first directory]
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+
+    /// The verdict, each node's status, and the findings
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+
+    /// One check or measurement a row
+    #[arg(long, value_name = "FILE")]
+    pub csv: Option<PathBuf>,
+
+    /// One test case for each check of each node
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+
+    /// The verdict and the findings, for a ticket
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+
+    /// Statuses and each part's figures, in Prometheus's text format
+    #[arg(long, value_name = "FILE")]
+    pub prometheus: Option<PathBuf>,
+
+    /// The directory for CVS's workbooks of perftest's results [default, with no other output: the first directory]
+    #[arg(long, value_name = "DIR")]
+    pub xlsx: Option<PathBuf>,
+
+    /// Print the faulty nodes as one host list, for sbatch --exclude=
+    #[arg(long)]
+    pub exclude: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Input {
+    #[arg(value_name = "RUN_DIR", required = true)]
+    pub run_dirs: Vec<PathBuf>,
+
+    /// Judge by these limits in place of those that the run had
+    #[arg(long, visible_alias = "config_file", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// Judge by this baseline too: a file, or the run that holds one
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+
+    /// Hold the run to what was bought
+    #[arg(long, value_name = "FILE")]
+    pub sign_off: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write limits and a host config from a run that passed
+    Baseline {
+        #[command(flatten)]
+        input: Input,
+        /// [default: baseline.json in the first directory]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Show what changed between two runs: statuses, versions, parts, and figures beyond the noise
+    Diff { old: PathBuf, new: PathBuf },
+    /// Show the parts that are getting slower, or that fail again and again
+    Trend {
+        #[arg(value_name = "RUN_DIR", required = true, num_args = 2..)]
+        run_dirs: Vec<PathBuf>,
+    },
+    /// Write one archive of a node's evidence, for its vendor
+    Bundle {
+        #[command(flatten)]
+        input: Input,
+        #[arg(long, value_name = "NAME")]
+        node: String,
+        /// [default: cvs-NODE.tar.gz]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Print the JSON Schema of config files, or of what --json writes
+    Schema {
+        #[arg(value_parser = ["config", "report"])]
+        of: String,
+    },
+}

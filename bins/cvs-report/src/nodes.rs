@@ -1,0 +1,126 @@
+//! The data of the page's grid and of each node's page. Thousands of nodes say the same few things, so each is stored once.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use cvs_judge::assessment::Assessment;
+use cvs_judge::check::{Check, Status};
+use cvs_judge::measures;
+use cvs_model::rundir::Run;
+use cvs_model::text::printable;
+use cvs_suites::hostcheck::inventory;
+use serde::Serialize;
+
+/// Each distinct value with its number, in the order in which they came.
+struct Numbered<T>(HashMap<T, usize>);
+
+impl<T: Hash + Eq> Numbered<T> {
+    fn new() -> Numbered<T> {
+        Numbered(HashMap::new())
+    }
+
+    fn number(&mut self, value: T) -> usize {
+        let next = self.0.len();
+        *self.0.entry(value).or_insert(next)
+    }
+
+    fn into_list(self) -> Vec<T> {
+        let mut all = Vec::from_iter(self.0);
+        all.sort_by_key(|(_, number)| *number);
+        all.into_iter().map(|(value, _)| value).collect()
+    }
+}
+
+#[derive(Serialize)]
+struct Node {
+    name: String,
+    status: Status,
+    /// Into the lists of checks.
+    checks: usize,
+    /// Into the layouts, and the text of each fact.
+    facts: (usize, Vec<usize>),
+    /// The quantity, the text of the device, and the value.
+    figures: Vec<(usize, usize, f32)>,
+}
+
+#[derive(Serialize)]
+pub struct Nodes {
+    /// The worst first.
+    nodes: Vec<Node>,
+    /// The suite and the test.
+    columns: Vec<[String; 2]>,
+    /// The column, the status, and the texts of the device, the detail and the value.
+    checks: Vec<Vec<[usize; 5]>>,
+    /// The part and the property of each fact.
+    layouts: Vec<Vec<(String, &'static str)>>,
+    /// The name, the unit and the median.
+    quantities: Vec<(String, String, f32)>,
+    texts: Vec<String>,
+}
+
+pub fn of(runs: &[Run], assessment: &Assessment) -> Nodes {
+    let (measures, surveys) = (measures::of(assessment), inventory::surveys(runs));
+    let facts =
+        HashMap::<_, _>::from_iter(surveys.into_iter().map(|(node, host)| (node, inventory::facts(host))));
+    let (mut texts, mut columns, mut lists, mut layouts) =
+        (Numbered::<&str>::new(), Numbered::new(), Numbered::new(), Numbered::new());
+    let (mut checks, mut figures) = (HashMap::<&str, Vec<_>>::new(), HashMap::<&str, Vec<_>>::new());
+    for Check { suite, test, node, device, status, detail, found, .. } in &assessment.checks {
+        let found = found.as_deref().filter(|found| *status != Status::Pass && !detail.contains(found));
+        let [device, detail, found] =
+            [device.as_deref(), Some(detail), found].map(|text| texts.number(text.unwrap_or_default()));
+        checks.entry(node).or_default().push([
+            columns.number([suite, test]),
+            *status as usize,
+            device,
+            detail,
+            found,
+        ]);
+    }
+    for (quantity, values) in measures.values().enumerate() {
+        for (part, &value) in values.iter().filter(|(part, _)| part.nodes.len() == 1) {
+            figures.entry(&part.nodes[0]).or_default().push((
+                quantity,
+                texts.number(part.device.as_deref().unwrap_or_default()),
+                value as f32,
+            ));
+        }
+    }
+    let mut statuses = assessment.nodes();
+    statuses.sort_by_key(|(_, status)| std::cmp::Reverse(*status.max(&Status::Pass)));
+    let node = |(name, status): (&str, Status)| {
+        let (layout, values): (Vec<_>, Vec<_>) = facts
+            .get(name)
+            .into_iter()
+            .flatten()
+            .map(|(part, property, value)| ((part, *property), texts.number(value)))
+            .unzip();
+        let checks = lists.number(checks.remove(name).unwrap_or_default());
+        Node {
+            name: printable(name),
+            status,
+            checks,
+            facts: (layouts.number(layout), values),
+            figures: figures.remove(name).unwrap_or_default(),
+        }
+    };
+    let quantity = |(quantity, values): (&measures::Quantity, &measures::Values)| {
+        (
+            printable(&quantity.to_string()),
+            printable(&quantity.unit),
+            measures::median(values.values().copied()).unwrap_or_default() as f32,
+        )
+    };
+    Nodes {
+        nodes: statuses.into_iter().map(node).collect(),
+        columns: columns.into_list().into_iter().map(|names| names.map(|name| printable(name))).collect(),
+        checks: lists.into_list(),
+        layouts: layouts
+            .into_list()
+            .into_iter()
+            .map(|layout| layout.into_iter().map(|(part, property)| (printable(part), property)).collect())
+            .collect(),
+        quantities: measures.iter().map(quantity).collect(),
+        texts: texts.into_list().into_iter().map(printable).collect(),
+    }
+}
