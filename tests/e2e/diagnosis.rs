@@ -24,7 +24,10 @@ fn a_slightly_slow_first_node_and_an_unrelated_path_are_two_findings_with_their_
     let Some(scratch) = finds(faults, "", &["node node01", "path node07,node04"]) else { return };
     let findings = &scratch.report("run")["findings"];
     assert_eq!([&findings[0]["code"], &findings[1]["code"]], ["fabric.slow"; 2]);
-    assert_eq!(findings[0]["drain"], "scontrol update nodename=node01 state=drain reason='cvs: fabric.slow'");
+    assert_eq!(
+        findings[0]["drain"],
+        "[ -n \"$(sinfo -hRa -n node01)\" ] || scontrol update nodename=node01 state=drain reason='cvs: fabric.slow'"
+    );
     assert!(findings[1]["drain"].is_null());
     let evidence = findings[1]["evidence"][0].as_str().unwrap();
     assert!(

@@ -1,7 +1,10 @@
 //! The built binaries, as users run them: alone, under MPI, on a real Slurm cluster, and in a browser.
 
+mod acceptance;
+mod as_in_cvs;
 mod bad_input;
 mod diagnosis;
+mod every_day;
 mod fabric_gpu;
 mod fabric_groups;
 mod fabric_local;
@@ -14,6 +17,7 @@ mod host_live;
 mod host_node;
 mod host_peers;
 mod ibperf;
+mod installs;
 mod page;
 mod pitfalls;
 mod rccl;

@@ -130,6 +130,7 @@ fn one_slow_path_shows_among_a_million_cells() {
     page.click_where_it_points();
     page.point_at_canvas(1, 1);
     assert!(page.text(".readout").starts_with("n1023 to n082"), "a quarter of the rows, around the pointer");
+    page.evaluate("window.scrollTo(0, 0)");
     page.click(".series button");
     page.point_at_canvas(2, 1);
     assert!(page.text(".readout").starts_with("n1023 to n102"));

@@ -1,6 +1,7 @@
 //! What a dry run says: each test's load, and about how long it would take.
 
 use cvs_judge::schedule;
+use cvs_launch::progress::tell_estimate;
 use cvs_model::plan::Endpoint;
 use cvs_model::size;
 use cvs_model::text::{counted, figure};
@@ -45,7 +46,10 @@ pub fn describe(settings: &Settings, count: u32) -> String {
             || (pairs(test, settings, &ranks).1 * settings.gpu_pairs(test, GPUS, GPUS).len()) as f64;
         // Checking a payload takes about as long again.
         let (what, seconds) = match test.shape() {
-            Shape::Laps => return format!("  soak: messages of {size} for {} s\n", settings.soak_seconds),
+            Shape::Laps => {
+                tell_estimate(settings.soak_seconds as f64);
+                return format!("  soak: messages of {size} for {} s\n", settings.soak_seconds);
+            }
             Shape::Nodes if test.carrier() == Carrier::Host => {
                 let kernels = Vec::from_iter(settings.memtests.iter().map(|kernel| kernel.name())).join(", ");
                 let size = settings.mbsize.map_or("4 times the L3 caches".into(), size::format);
@@ -74,6 +78,7 @@ pub fn describe(settings: &Settings, count: u32) -> String {
         let communicators =
             if test.is_pairwise() && test.carrier() == Carrier::Nccl { meetings() } else { 0.0 };
         let seconds = seconds + communicators * COMMUNICATOR_SECONDS;
+        tell_estimate(seconds);
         let gpus = if test.uses_gpus() { format!(" with {GPUS} GPUs a node") } else { String::new() };
         format!("  {}: {what}; about {} s at 100 Gb/s{gpus}, retests aside\n", test.name(), figure(seconds))
     };

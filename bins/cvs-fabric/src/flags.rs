@@ -56,6 +56,10 @@ pub struct Flags {
     #[arg(long, hide = true)]
     pub greet: bool,
 
+    /// Print the version of the MPI that is loaded.
+    #[arg(long, hide = true)]
+    pub mpi_library: bool,
+
     /// Print this node's NICs, for `cvs run` to choose rails from.
     #[arg(long, hide = true)]
     pub offer: bool,

@@ -19,7 +19,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Parser;
 use cvs_judge::summary;
 use cvs_launch::greeting;
 use cvs_launch::launcher::PROBE_REPLY;
@@ -47,10 +46,14 @@ const PROGRAM: &str = "cvs-fabric";
 type SharedWriter = Arc<Mutex<Option<RankWriter>>>;
 
 fn main() -> ExitCode {
-    terminal::exit_code(PROGRAM, run(&Flags::parse()))
+    terminal::exit_code(PROGRAM, run(&terminal::parse::<Flags>()))
 }
 
 fn run(flags: &Flags) -> Result<u8> {
+    if flags.mpi_library {
+        say(&Ranks::library().unwrap_or_default());
+        return Ok(0);
+    }
     if flags.common.list {
         say(&Test::ALL.map(|test| format!("{:<22}{}\n", test.name(), test.about())).concat());
         return Ok(0);

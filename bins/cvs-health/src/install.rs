@@ -46,6 +46,10 @@ pub struct Flags {
     #[arg(long)]
     sudo: bool,
 
+    /// Only get the source, as on a login node; the same command without this then builds it offline
+    #[arg(long)]
+    download_only: bool,
+
     /// Print the commands and run nothing
     #[arg(long)]
     dry_run: bool,
@@ -54,20 +58,21 @@ pub struct Flags {
 /// The commands for the user, those for root, and the program that they leave in the prefix.
 type Steps = (Vec<CommandLine>, Vec<CommandLine>, Option<PathBuf>);
 
+fn source_directory(tool: Tool, prefix: &Path) -> PathBuf {
+    if tool == Tool::Rvs { prefix.join("source") } else { prefix.into() }
+}
+
 /// CVS's `git_url` may end with `-b BRANCH`.
-fn fetch(
-    flags: &Flags,
-    config: &Config,
-    tool: Tool,
-    repository: &str,
-    mark: &str,
-    directory: &Path,
-) -> Result<Option<CommandLine>> {
+fn fetch(flags: &Flags, config: &Config, tool: Tool, prefix: &Path) -> Result<Option<CommandLine>> {
+    let (repository, mark) = match tool {
+        Tool::Rvs => ("https://github.com/ROCm/ROCmValidationSuite.git", "CMakeLists.txt"),
+        _ => ("https://github.com/ROCm/TransferBench.git", "Makefile"),
+    };
     let url = config.text(tool, "git_url").map_or(repository, String::as_str);
     let (url, branch) =
         url.split_once(" -b ").map_or((url, None), |(url, branch)| (url.trim(), Some(branch.trim())));
     let branch = config.text(tool, "git_tag").map(String::as_str).or(branch);
-    let mut command = build::fetch(flags.source.as_deref(), url, mark, directory)?;
+    let mut command = build::fetch(flags.source.as_deref(), url, mark, &source_directory(tool, prefix))?;
     if let Some((git, branch)) = command.as_mut().filter(|command| command.arguments[0] == "git").zip(branch)
     {
         git.arguments.insert(2, format!("--branch={branch}"));
@@ -86,8 +91,7 @@ fn steps(flags: &Flags, config: &Config, tool: Tool, prefix: &Path) -> Result<St
                 .find(|path| Path::new(path).exists());
             let make = CommandLine::new(["make", "-C", &directory, &format!("ROCM_PATH={rocm}")])
                 .with(compiler.map(|path| format!("HIPCC={path}")));
-            let fetch =
-                fetch(flags, config, tool, "https://github.com/ROCm/TransferBench.git", "Makefile", prefix)?;
+            let fetch = fetch(flags, config, tool, prefix)?;
             (fetch.into_iter().chain([make]).collect(), Vec::new(), Some(prefix.join(tool.program())))
         }
         Tool::Rvs if flags.sudo && flags.source.is_none() => {
@@ -100,14 +104,7 @@ fn steps(flags: &Flags, config: &Config, tool: Tool, prefix: &Path) -> Result<St
                 .map(|name| format!("-D{name}={directory}"));
             let commands = [
                 Some(CommandLine::new(["mkdir", "-p", &source])),
-                fetch(
-                    flags,
-                    config,
-                    tool,
-                    "https://github.com/ROCm/ROCmValidationSuite.git",
-                    "CMakeLists.txt",
-                    Path::new(&source),
-                )?,
+                fetch(flags, config, tool, prefix)?,
                 Some(
                     CommandLine::new(["cmake", "-S", &source, "-B", &built, &format!("-DROCM_PATH={rocm}")])
                         .with(places),
@@ -162,6 +159,14 @@ pub fn run(flags: &Flags) -> Result<u8> {
         .unwrap_or(Tool::Agfhc);
     config.check_filled(&[tool], true)?;
     let prefix = flags.prefix.as_ref().map_or_else(|| tools::prefix(&config, tool), resolved);
+    if flags.download_only {
+        ensure!(tool != Tool::Agfhc, "AGFHC comes as an archive from AMD, so there is nothing to download");
+        return build::download(
+            fetch(flags, &config, tool, &prefix)?,
+            &source_directory(tool, &prefix),
+            flags.dry_run,
+        );
+    }
     let (own, as_root, product) = steps(flags, &config, tool, &prefix)?;
     let as_root =
         Vec::from_iter(as_root.into_iter().map(|command| {

@@ -14,7 +14,6 @@ mod worker;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
 use cvs_model::config::ConfigFile;
 use cvs_model::terminal::{self, BAD_USAGE, INCOMPLETE, remark, say};
 use cvs_node::detach::{self, Finished};
@@ -26,7 +25,7 @@ use flags::{Command, Flags};
 const PROGRAM: &str = "cvs-health";
 
 fn main() -> ExitCode {
-    let flags = Flags::parse();
+    let flags = terminal::parse::<Flags>();
     let outcome = match &flags.command {
         Some(Command::Import(flags)) => import::run(flags),
         Some(Command::Install(flags)) => install::run(flags),

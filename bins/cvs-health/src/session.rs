@@ -396,5 +396,6 @@ fn describe(tools: &Tools, selected: &[(&'static Case, Wish)]) -> String {
             tools.usual_time(case).as_secs().div_ceil(60)
         )));
     }
+    cvs_launch::progress::tell_estimate(time.as_secs_f64());
     format!("{}\nEstimated time: {} min", lines.join("\n"), time.as_secs().div_ceil(60))
 }

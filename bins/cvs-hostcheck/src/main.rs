@@ -1,5 +1,6 @@
 //! `cvs-hostcheck`: reads this node, saves what it saw, and gives the node's own verdict.
 
+mod brief;
 mod flags;
 mod snapshot;
 
@@ -8,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
 use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{self, Status};
 use cvs_judge::summary;
@@ -21,6 +21,7 @@ use cvs_model::rundir::{RankWriter, StepDir};
 use cvs_model::terminal::{self, INCOMPLETE, remark, say};
 use cvs_model::text::{printable, shortened};
 use cvs_node::detach::{self, Finished};
+use cvs_node::site;
 use cvs_node::survey::{self, Request, Survey};
 use cvs_suites::hostcheck::{self, CHECKS, Config, SUITE, Settings, kernel_log};
 
@@ -29,14 +30,18 @@ use flags::{Command, Flags};
 const PROGRAM: &str = "cvs-hostcheck";
 
 fn main() -> ExitCode {
-    let flags = Flags::parse();
+    let flags = terminal::parse::<Flags>();
     if flags.common.list {
-        say(&CHECKS.map(|check| format!("{:<22}{}\n", check.name, check.about)).concat());
+        let in_cvs = |name| hostcheck::name_in_cvs(name).map(|name| format!(" ({name})")).unwrap_or_default();
+        say(&CHECKS
+            .map(|check| format!("{:<22}{}{}\n", check.name, check.about, in_cvs(check.name)))
+            .concat());
         return ExitCode::SUCCESS;
     }
     let work = || {
         let outcome = match &flags.command {
             Some(Command::Snapshot(flags)) => snapshot::run(flags),
+            None if flags.brief => brief::run(&flags),
             None => run(&flags),
         };
         outcome.unwrap_or_else(|error| ended(terminal::complain(PROGRAM, &error, terminal::BAD_USAGE)))
@@ -73,8 +78,7 @@ fn run(flags: &Flags) -> Result<Finished> {
     }
     let (step, writer) = begin(&run_dir, &identity, &settings, notes)?;
 
-    let ignored = settings.host.dmesg_ignore.clone();
-    let survey = survey::survey(request, move |log| kernel_log::classify(&log.source, &log.text, &ignored));
+    let survey = look(request, &settings);
     let assessment = hostcheck::assess_node(&identity.node, &survey.host, &settings);
     let may_never_end = survey.left_a_read_blocked;
     let saved = save(&step, writer, &identity, survey);
@@ -94,18 +98,34 @@ fn run(flags: &Flags) -> Result<Finished> {
     Ok(Finished { exit_code, may_never_end })
 }
 
+fn look(request: Request, settings: &Settings) -> Survey {
+    let is_due =
+        request.root == Path::new("/") && settings.checks.iter().any(|name| name == hostcheck::SITE_CHECKS);
+    let site = site::start(if is_due { &settings.host.site_checks } else { &[] }, request.deadline);
+    let ignored = settings.host.dmesg_ignore.clone();
+    let mut survey =
+        survey::survey(request, move |log| kernel_log::classify(&log.source, &log.text, &ignored));
+    let (sightings, is_blocked) = site();
+    (survey.host.site, survey.left_a_read_blocked) = (sightings, survey.left_a_read_blocked || is_blocked);
+    survey
+}
+
 /// The settings, and the warnings that the config gave.
 fn settings(flags: &Flags, run_dir: &Path) -> Result<(Settings, Vec<String>)> {
-    let planned = CHECKS.iter().map(|check| check.name.to_string());
-    let checks = planned.filter(|name| flags.only.is_empty() || flags.only.contains(name)).collect();
-    let mut settings = Settings { checks, named: flags.only.clone(), ..Settings::default() };
-    let Some(file) = flags.common.run.config_file(run_dir)? else { return Ok((settings, Vec::new())) };
-    settings.waivers = hostcheck::load_waivers(&file)?;
-    match Config::load(&file)? {
-        Some(config) => settings.host = config,
-        None => file.warn("there is no \"host\" section, so no host value is expected"),
+    let (mut settings, file) = (
+        Settings { named: flags.only.clone(), ..Settings::default() },
+        flags.common.run.config_file(run_dir)?,
+    );
+    if let Some(file) = &file {
+        settings.waivers = hostcheck::load_waivers(file)?;
+        match Config::load(file)? {
+            Some(config) => settings.host = config,
+            None => file.warn("there is no \"host\" section, so no host value is expected"),
+        }
     }
-    Ok((settings, file.warnings()))
+    let named = CHECKS.iter().map(|check| check.name.to_string()).filter(|name| flags.only.contains(name));
+    settings.checks = if flags.only.is_empty() { hostcheck::usual(&settings.host) } else { named.collect() };
+    Ok((settings, file.map(|file| file.warnings()).unwrap_or_default()))
 }
 
 fn directory(flag: &str, path: &Path) -> Result<PathBuf> {

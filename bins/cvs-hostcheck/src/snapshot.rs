@@ -25,7 +25,7 @@ Examples:
   srun cvs-hostcheck snapshot --out run --label my-job      what my-job did to each node
   cvs-report run";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(after_help = EXAMPLES)]
 pub struct Flags {
     /// The run directory, which keeps the previous snapshot [default: as for the host checks]

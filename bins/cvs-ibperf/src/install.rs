@@ -39,6 +39,10 @@ pub struct Flags {
     #[arg(long, visible_alias = "config_file", value_name = "FILE")]
     config: Option<PathBuf>,
 
+    /// Only get the source, as on a login node; the same command without this then builds it offline
+    #[arg(long)]
+    download_only: bool,
+
     /// Print the commands and run nothing
     #[arg(long)]
     dry_run: bool,
@@ -91,9 +95,11 @@ pub fn run(flags: &Flags) -> Result<u8> {
         there(&["make", "clean"]),
         there(&["make", &jobs, "install"]),
     ];
-    let commands = Vec::from_iter(
-        build::fetch(flags.source.as_deref(), REPOSITORY, "configure.ac", &prefix)?.into_iter().chain(steps),
-    );
+    let fetch = build::fetch(flags.source.as_deref(), REPOSITORY, "configure.ac", &prefix)?;
+    if flags.download_only {
+        return build::download(fetch, &prefix, flags.dry_run);
+    }
+    let commands = Vec::from_iter(fetch.into_iter().chain(steps));
     if flags.dry_run {
         commands.iter().for_each(|command| say(&shell_line(command)));
         return Ok(0);

@@ -13,7 +13,6 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use clap::Parser;
 use cvs_launch::launcher::PROBE_REPLY;
 use cvs_launch::progress::{Progress, Signal};
 use cvs_launch::task::{self, SrunTask};
@@ -38,7 +37,7 @@ const PROGRAM: &str = "cvs-ibperf";
 type SharedWriter = Arc<Mutex<Option<RankWriter>>>;
 
 fn main() -> ExitCode {
-    let flags = Flags::parse();
+    let flags = terminal::parse::<Flags>();
     let outcome = match &flags.command {
         Some(Command::Import(flags)) => import::run(flags),
         Some(Command::Install(flags)) => install::run(flags),

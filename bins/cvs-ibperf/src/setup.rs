@@ -244,6 +244,7 @@ pub fn describe(station: &Station, ranks: u32) -> String {
         lines.push(format!("  {}", shell_line(&command)));
     }
     lines.extend(config.limits().unused(&cases));
+    cvs_launch::progress::tell_estimate(seconds as f64);
     lines.push(format!("Estimated time, retests aside: {seconds} s"));
     Vec::from_iter(lines.iter().map(|line| cvs_model::text::printable(line))).join("\n")
 }

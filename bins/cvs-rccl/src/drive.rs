@@ -138,7 +138,10 @@ fn dry_run(flags: &Flags, config: &Config, site: &Site, real: Option<Allocation>
         let gpus = config
             .local_ranks
             .map_or(USUAL_GPUS, |ranks| ranks.saturating_mul(config.options.gpus_per_process));
-        let job = Allocation::imagined(config.nodes.unwrap_or(2).min(1 << 16), gpus);
+        let job = Allocation::imagined(
+            config.nodes.or(task::number("SLURM_JOB_NUM_NODES")).unwrap_or(2).min(1 << 16),
+            gpus,
+        );
         say(&format!(
             "There is no Slurm job here, so this supposes one of {}.",
             counted(job.nodes.len(), "node")
@@ -166,7 +169,10 @@ fn dry_run(flags: &Flags, config: &Config, site: &Site, real: Option<Allocation>
     let launches = settings.cases.iter().filter(|case| !case.is_transport()).count();
     let options = &layout(&settings).options;
     let bytes: f64 = options.sizes().into_iter().map(|size| options.traffic(size)).sum();
+    let launches =
+        if flags.pairwise { crate::pairwise::waves_when_healthy(job.nodes.len()) } else { launches };
     let seconds = launches as f64 * (20.0 + f64::from(options.cycles) * bytes / 100e9);
+    cvs_launch::progress::tell_estimate(seconds);
     let (time, patience) =
         (counted((seconds / 60.0).ceil() as usize, "minute"), request.patience().as_secs());
     say(&format!(

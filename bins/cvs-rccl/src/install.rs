@@ -37,6 +37,10 @@ pub struct Flags {
     #[arg(long, env = "MPI_HOME", value_name = "DIR")]
     mpi_home: Option<PathBuf>,
 
+    /// Only get the source, as on a login node; the same command without this then builds it offline
+    #[arg(long)]
+    download_only: bool,
+
     /// Print the commands and run nothing
     #[arg(long)]
     dry_run: bool,
@@ -52,6 +56,12 @@ struct Toolkit {
     variables: Vec<String>,
 }
 
+const RCCL: Toolkit = Toolkit {
+    tests: "rccl-tests",
+    repository: "https://github.com/ROCm/rccl-tests.git",
+    variables: Vec::new(),
+};
+
 fn toolkit() -> Result<Toolkit> {
     if let Some(rocm) = root_of("hipcc", "ROCM_PATH", "/opt/rocm") {
         let library = variable("RCCL_HOME").or(variable("NCCL_HOME")).unwrap_or(rocm.clone());
@@ -62,11 +72,7 @@ fn toolkit() -> Result<Toolkit> {
             format!("NCCL_HOME={library}"),
             format!("CUSTOM_RCCL_LIB={library}/lib"),
         ];
-        return Ok(Toolkit {
-            tests: "rccl-tests",
-            repository: "https://github.com/ROCm/rccl-tests.git",
-            variables,
-        });
+        return Ok(Toolkit { variables, ..RCCL });
     }
     let cuda = root_of("nvcc", "CUDA_HOME", "/usr/local/cuda")
         .context("there is no hipcc and no nvcc; load the ROCm module, or set ROCM_PATH or CUDA_HOME")?;
@@ -103,8 +109,13 @@ fn mpi_home(flags: &Flags) -> Result<PathBuf> {
 }
 
 pub fn run(flags: &Flags) -> Result<u8> {
-    let toolkit = toolkit()?;
+    // A login node may have no toolkit.
+    let toolkit = toolkit().or_else(|error| if flags.download_only { Ok(RCCL) } else { Err(error) })?;
     let prefix = flags.prefix.as_ref().map_or(site::home().join(toolkit.tests), site::resolved);
+    let fetch = build::fetch(flags.source.as_deref(), toolkit.repository, "Makefile", &prefix)?;
+    if flags.download_only {
+        return build::download(fetch, &prefix, flags.dry_run);
+    }
     let jobs = std::thread::available_parallelism().map_or(1, usize::from);
     // Objects of an earlier build without MPI would be linked in as they are.
     let make = CommandLine::new([
@@ -118,11 +129,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
     .with([format!("MPI_HOME={}", mpi_home(flags)?.display())])
     .with(&toolkit.variables)
     .with(&flags.variables);
-    let commands = Vec::from_iter(
-        build::fetch(flags.source.as_deref(), toolkit.repository, "Makefile", &prefix)?
-            .into_iter()
-            .chain([make]),
-    );
+    let commands = Vec::from_iter(fetch.into_iter().chain([make]));
     if flags.dry_run {
         commands.iter().for_each(|command| say(&shell_line(command)));
         return Ok(0);

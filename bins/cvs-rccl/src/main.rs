@@ -17,7 +17,6 @@ mod site;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
 use cvs_model::config::ConfigFile;
 use cvs_model::terminal::{self, remark, say};
 use cvs_suites::rccl::Config;
@@ -29,7 +28,7 @@ use flags::{Command, Flags};
 const PROGRAM: &str = "cvs-rccl";
 
 fn main() -> ExitCode {
-    let flags = Flags::parse();
+    let flags = terminal::parse::<Flags>();
     let outcome = match &flags.command {
         Some(Command::Import(flags)) => import::run(flags),
         Some(Command::Install(flags)) => install::run(flags),
@@ -50,6 +49,10 @@ fn list() -> u8 {
     let cases = collected
         .into_iter()
         .chain(COLLECTIVES.iter().map(|collective| (collective.program(), collective.about)));
+    let cases = cases.chain(
+        ["reduce_scatter_perf0", "reduce_scatter_perf1"]
+            .map(|name| (name.into(), "CVS's name for reduce_scatter_perf")),
+    );
     say(&String::from_iter(cases.map(|(name, about): (String, _)| format!("{name:<22}{about}\n"))));
     0
 }

@@ -31,6 +31,11 @@ pub struct Search<'a> {
     is_over: bool,
 }
 
+/// Single nodes, pairs, leaves, and all.
+pub fn waves_when_healthy(nodes: usize) -> usize {
+    nodes.div_ceil(MOST_AT_ONCE) + nodes.div_ceil(2 * MOST_AT_ONCE) + 2
+}
+
 pub fn results(config: &Config) -> Results {
     Results { files: Vec::new(), base: config.pairwise_file.as_ref().map(site::resolved) }
 }

@@ -58,6 +58,10 @@ pub struct Flags {
     /// Print the faulty nodes as one host list, for sbatch --exclude=
     #[arg(long)]
     pub exclude: bool,
+
+    /// Print the nodes that passed as one host list, for srun --nodelist=
+    #[arg(long, conflicts_with = "exclude")]
+    pub good: bool,
 }
 
 #[derive(clap::Args)]

@@ -27,7 +27,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
 use cvs_judge::assessment::{Assessment, Verdict};
 use cvs_judge::summary;
 use cvs_model::config::ConfigFile;
@@ -43,7 +42,7 @@ const PROGRAM: &str = "cvs-report";
 const BASELINE: &str = "baseline.json";
 
 fn main() -> ExitCode {
-    let flags = Flags::parse();
+    let flags = terminal::parse::<Flags>();
     let outcome = match &flags.command {
         None => report(&flags),
         Some(Command::Baseline { input, out }) => {
@@ -76,11 +75,14 @@ fn judge(input: &Input) -> Result<(Vec<Run>, Assessment)> {
 
 fn report(flags: &Flags) -> Result<u8> {
     let outputs = [&flags.html, &flags.json, &flags.csv, &flags.junit, &flags.markdown, &flags.prometheus];
-    let on_stdout =
-        outputs.into_iter().flatten().filter(|path| is_stdout(path)).count() + usize::from(flags.exclude);
+    let on_stdout = outputs.into_iter().flatten().filter(|path| is_stdout(path)).count()
+        + usize::from(flags.exclude || flags.good);
     ensure!(on_stdout <= 1, "only one output can go to standard output; give the others a file");
     let ((runs, assessment), home) = (judge(&flags.input)?, &flags.input.run_dirs[0]);
-    let is_default = !flags.exclude && flags.xlsx.is_none() && outputs.iter().all(|output| output.is_none());
+    let is_default = !flags.exclude
+        && !flags.good
+        && flags.xlsx.is_none()
+        && outputs.iter().all(|output| output.is_none());
     if is_default {
         say(&summary::render(&assessment));
         // On a full disk the earlier page is kept, and a failure still shows as one.
@@ -110,9 +112,8 @@ fn report(flags: &Flags) -> Result<u8> {
             }
         }
     }
-    if flags.exclude && !assessment.exclude().is_empty() {
-        say(&printable(&assessment.exclude()));
-    }
+    let listed = flags.exclude.then(|| assessment.exclude()).or(flags.good.then(|| assessment.good_nodes()));
+    listed.filter(|nodes| !nodes.is_empty()).inspect(|nodes| say(&printable(nodes)));
     if is_default {
         say(&format!("\nReport: {}", std::path::absolute(home.join("report.html"))?.display()));
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 /// It opens every section, so that the loaders ask for each of its keys.
 const OUTLINE: &str = r#"{
-    "host": {"site_checks": [{"name": "n", "command": "true"}]}, "health": {}, "agfhc": {}, "transferbench": {"results": {}},
+    "host": {"site_checks": [{"command": "true"}]}, "health": {}, "agfhc": {}, "transferbench": {"results": {}},
     "rvs": {"tests": [{"name": "gst_single"}]}, "fabric": {}, "ibperf": {}, "rccl": {"mpi_params": {}, "rccl_test_params": {}, "cvs_params": {}},
     "config": {}, "waivers": [{"check": "fabric", "reason": "r"}],
     "baseline": {"format": 1, "limits": [{"suite": "s", "test": "t", "metric": "m", "size_bytes": 0, "limit": 1}]},

@@ -136,6 +136,7 @@ fn dry_run(request: &Request, steps: u64, job: Option<Allocation>) -> Result<u8>
                 ));
                 workload.yaml.lines().for_each(|line| say(&format!("    {}", printable(line))));
                 minutes += 5 + steps / 2;
+                cvs_launch::progress::tell_estimate(300.0 + 30.0 * steps as f64);
             }
         }
     }

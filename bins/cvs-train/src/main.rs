@@ -12,7 +12,6 @@ mod rank;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
 use cvs_model::terminal::{self, remark, say};
 use cvs_suites::train::recipe::OF_CVS;
 use cvs_suites::train::{CONTAINER, Config};
@@ -22,7 +21,7 @@ use flags::{Command, Flags};
 const PROGRAM: &str = "cvs-train";
 
 fn main() -> ExitCode {
-    let flags = Flags::parse();
+    let flags = terminal::parse::<Flags>();
     let outcome = match &flags.command {
         Some(Command::Import(flags)) => import::run(flags),
         Some(Command::Fetch(flags)) => fetch::run(flags),

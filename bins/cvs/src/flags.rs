@@ -1,17 +1,20 @@
 //! The command line of `cvs run`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use cvs_launch::flags::{RunFlags, seconds};
 use cvs_launch::launcher::Launcher;
+use cvs_model::config::ConfigFile;
+use cvs_suites::terms::Terms;
 
+use crate::ladder::Level;
 use crate::suites::Suite;
 
 #[derive(clap::Parser, Clone)]
 pub struct Flags {
-    /// One of those of `cvs list` [default, with --resume or --only-failed: all suites of the run]
+    /// One of those of `cvs list`, or the path of its script in CVS [default, with --resume or --only-failed: all suites of the run]
     #[arg(value_parser = Suite::named, required_unless_present_any = ["resume", "only_failed"])]
     pub suite: Option<&'static Suite>,
 
@@ -62,9 +65,62 @@ pub struct Flags {
     #[arg(long, value_name = "TEXT")]
     pub note: Option<String>,
 
+    /// How far the acceptance goes [default: standard]
+    #[arg(long, ignore_case = true)]
+    pub level: Option<Level>,
+
+    /// What was bought: the hosts, their GPUs and NICs, and the cases and limits that they must pass
+    #[arg(long, value_name = "FILE")]
+    pub sign_off: Option<PathBuf>,
+
+    /// The last rung that this job of a chain sees to.
+    #[arg(long, hide = true)]
+    pub chained_through: Option<usize>,
+
+    #[command(flatten)]
+    pub of_cvs: OfCvs,
+
     /// Flags for the suite's binary
-    #[arg(last = true, value_name = "FLAGS FOR THE BINARY")]
+    #[arg(last = true, help_heading = "Arguments", value_name = "FLAGS FOR THE BINARY")]
     pub passed_on: Vec<String>,
+}
+
+/// The flags of CVS, and of pytest, that scripts have.
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "As in CVS")]
+pub struct OfCvs {
+    /// Only these nodes. Outside a job, Slurm is asked for them
+    #[arg(long = "cluster_file", alias = "cluster-file", value_name = "FILE")]
+    pub cluster_file: Option<PathBuf>,
+
+    /// Only the cases whose names match, such as 'hbm and not lvl5'
+    #[arg(short, value_name = "EXPRESSION")]
+    pub keywords: Option<String>,
+
+    /// A copy of the report's page
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+
+    /// A copy of all that is printed, with each step's command
+    #[arg(long, value_name = "FILE")]
+    pub log_file: Option<PathBuf>,
+
+    /// Holds cvs_runs/, where the run goes unless --out is given
+    #[arg(long, env = "CVS_WORKSPACE", value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+
+    /// No effect, like --capture, --log-level, -s, -v and -x: the page is always whole, and all output is kept
+    #[arg(long)]
+    self_contained_html: bool,
+
+    #[arg(long, hide = true)]
+    capture: Option<String>,
+
+    #[arg(long, hide = true)]
+    log_level: Option<String>,
+
+    #[arg(short = 'v', short_aliases = ['s', 'x', 'q'], long, hide = true, action = clap::ArgAction::Count)]
+    verbose: u8,
 }
 
 impl Flags {
@@ -88,6 +144,18 @@ impl Flags {
         given.map(|(flag, path)| Ok(format!("--{flag}={}", std::path::absolute(path)?.display()))).collect()
     }
 
+    /// The waivers, baseline and sign-off of the files.
+    pub fn terms(&self, run_dir: &Path) -> Result<Terms> {
+        let mut all =
+            self.run.config_file(run_dir)?.as_ref().map(Terms::load).transpose()?.unwrap_or_default();
+        if let Some(path) = &self.sign_off {
+            let file = ConfigFile::read(path, run_dir)?;
+            Terms::expect(&file, "sign_off")?;
+            all = all.then(Terms::load(&file)?);
+        }
+        Ok(all)
+    }
+
     /// What says what is measured, as it is saved with a step.
     pub fn request(&self, suite: &Suite) -> Result<Vec<String>> {
         let quick = Vec::from_iter(self.quick.then(|| "--quick".into()));
@@ -96,6 +164,7 @@ impl Flags {
             self.cases.clone(),
             self.file_flags()?,
             quick,
+            self.level.iter().map(|level| format!("--level={}", level.name())).collect(),
             self.rails.iter().map(|rail| format!("--rails={rail}")).collect(),
             vec!["--".into()],
             self.passed_on.clone(),
@@ -119,6 +188,7 @@ impl Flags {
             suite: self.suite.or(earlier.suite),
             scopes: self.scopes.or(earlier.scopes),
             quick: self.quick || earlier.quick,
+            level: self.level.or(earlier.level),
             ..self
         }
     }

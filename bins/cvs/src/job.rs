@@ -4,14 +4,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cvs_launch::launcher::{self, Launcher};
+use cvs_launch::progress::ESTIMATE;
 use cvs_launch::slurm::Allocation;
 use cvs_launch::supervisor::{Supervisor, shell_line};
 use cvs_launch::task::{self, sibling};
 use cvs_launch::{flags as shared, roll_call};
 use cvs_model::hostlist;
-use cvs_model::plan::{AbsenceKind, Launch, Repair};
+use cvs_model::plan::{Absence, AbsenceKind, Launch, Repair};
 use cvs_model::terminal::{BAD_USAGE, INCOMPLETE, remark, say};
 use cvs_node::child::{self, CommandLine};
+use cvs_suites::terms::SignOff;
 
 use crate::again::Standing;
 use crate::flags::Flags;
@@ -23,13 +25,26 @@ use crate::suites::{Start, Suite};
 /// A node that runs alone is slow only against others.
 const PEERS_FOR_A_RETEST: usize = 3;
 
+const CANNOT_LOAD: &str = "error while loading shared libraries";
+
+/// Adds the fix to the complaint of a binary that cannot load MPI.
+pub fn explained(error: anyhow::Error) -> anyhow::Error {
+    if error.to_string().contains(CANNOT_LOAD) {
+        anyhow::anyhow!("{error}; {}", launcher::how_to_load_mpi())
+    } else {
+        error
+    }
+}
+
+#[derive(Clone)]
 pub struct Job<'a> {
     pub flags: &'a Flags,
     pub suite: &'static Suite,
     pub run_dir: &'a Path,
     pub allocation: Option<&'a Allocation>,
     pub supervisor: &'a Supervisor,
-    expected: Vec<String>,
+    pub expected: Vec<String>,
+    pub terms: Option<serde_json::Value>,
 }
 
 impl<'a> Job<'a> {
@@ -61,9 +76,10 @@ impl<'a> Job<'a> {
                 || (suite.is_fabric() && allocation.is_some_and(|job| job.all_nodes().len() > 1)),
             "--rails is for the fabric test, in a Slurm job of two nodes or more"
         );
-        let expected = hostlist::expand(flags.expect.as_deref().unwrap_or_default()).context("--expect")?;
+        let mut expected =
+            hostlist::expand(flags.expect.as_deref().unwrap_or_default()).context("--expect")?;
         ensure!(
-            expected.is_empty() || allocation.is_some(),
+            expected.is_empty() || allocation.is_some() || flags.is_dry_run(),
             "--expect needs a Slurm job; run this from sbatch or salloc"
         );
         if (flags.resume || flags.only_failed) && allocation.is_none() {
@@ -78,7 +94,18 @@ impl<'a> Job<'a> {
         if let Some((path, job)) = flags.scopes.as_ref().zip(allocation) {
             shared::scopes(path, &job.nodes)?;
         }
-        Ok(Job { flags, suite, run_dir, allocation, supervisor, expected })
+        let terms = flags.terms(run_dir)?;
+        expected.extend(
+            terms
+                .sign_off
+                .iter()
+                .filter(|_| allocation.is_some() || flags.is_dry_run())
+                .flat_map(SignOff::nodes),
+        );
+        expected.sort();
+        expected.dedup();
+        let terms = (!terms.is_empty()).then(|| serde_json::to_value(terms)).transpose()?;
+        Ok(Job { flags, suite, run_dir, allocation, supervisor, expected, terms })
     }
 
     /// The suite's binary with all its flags.
@@ -91,7 +118,7 @@ impl<'a> Job<'a> {
             Start::OnEachNode if suite.name != suite.recorded_name() && flags.cases.is_empty() => {
                 vec![format!("--test={}", suite.name)]
             }
-            Start::OnEachNode | Start::Installer(_) => Vec::new(),
+            Start::OnEachNode | Start::Installer(_) | Start::Ladder => Vec::new(),
             Start::AsMpiRanks => {
                 Vec::from_iter((flags.quick && suite.is_fabric()).then(|| "--sparse".into()))
             }
@@ -139,33 +166,54 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn nodes(&self) -> Vec<String> {
+    pub fn nodes(&self) -> Vec<String> {
         self.allocation.map_or(vec![task::node_name()], |job| job.nodes.clone())
     }
 
     /// Has the binary check its flags and config, and in a dry run prints its plan. 0 means that it may run.
-    pub fn check(&self) -> Result<u8> {
+    /// Also gives a dry run's estimate in seconds.
+    pub fn check(&self) -> Result<(u8, f64)> {
         let program = self.program(&task::fresh_step_id(self.suite.recorded_name()))?;
         let is_a_driver = matches!(self.suite.start, Start::Here(_));
         let flag = if is_a_driver && !self.flags.is_dry_run() { "--preflight" } else { "--dry-run" };
-        let dry = program.clone().with((!self.flags.passes_on(flag)).then_some(flag));
+        let mut dry = program.clone().with((!self.flags.passes_on(flag)).then_some(flag));
+        dry.set.push((ESTIMATE.into(), "1".into()));
+        let supposed = Some(self.expected.len()).filter(|&nodes| nodes > 0 && self.allocation.is_none());
+        dry.set.extend(supposed.map(|nodes| ("SLURM_JOB_NUM_NODES".into(), nodes.to_string())));
         let plan = child::output(&dry, self.flags.timeout().max(cvs_launch::slurm::QUERY_DEADLINE))?;
+        if plan.stderr.contains(CANNOT_LOAD) {
+            return Err(explained(anyhow::anyhow!("{}", plan.stderr.trim())));
+        }
         let is_refused = plan.status.code() == Some(BAD_USAGE.into());
         if is_refused || self.flags.is_dry_run() {
             plan.stderr.lines().for_each(remark);
         }
         if is_refused || !self.flags.is_dry_run() {
-            return Ok(if is_refused { BAD_USAGE } else { 0 });
+            return Ok((if is_refused { BAD_USAGE } else { 0 }, 0.0));
         }
+        let (estimates, lines): (Vec<&str>, Vec<&str>) =
+            plan.stdout.lines().partition(|line| line.starts_with(ESTIMATE));
+        let seconds = estimates.iter().filter_map(|line| line.split(' ').nth(1)?.parse::<f64>().ok()).sum();
         let launcher = |_: &Allocation| Ok(self.flags.launcher.unwrap_or(Launcher::ALL[0]));
         let command = self.starter(&self.nodes(), launcher)?.with(program.arguments);
         let report = CommandLine::new([sibling("cvs-report")?, self.run_dir.display().to_string()]);
-        say(&format!("{}Commands:\n  {}\n  {}", plan.stdout, shell_line(&command), shell_line(&report)));
-        Ok(if plan.status.success() { 0 } else { INCOMPLETE })
+        say(&format!(
+            "{}\nCommands:\n  {}\n  {}",
+            lines.join("\n"),
+            shell_line(&command),
+            shell_line(&report)
+        ));
+        Ok((if plan.status.success() { 0 } else { INCOMPLETE }, seconds))
     }
 
-    /// The report gives the verdict.
-    pub fn run(&self) -> Result<()> {
+    pub fn roster(&self, nodes: Vec<String>) -> Result<Roster<'a>> {
+        let bare = Launch::now(self.suite.recorded_name(), Vec::new(), Vec::new());
+        let template = Launch { request: self.flags.request(self.suite)?, terms: self.terms.clone(), ..bare };
+        Ok(Roster { run_dir: self.run_dir, template, nodes })
+    }
+
+    /// `absences` are those that earlier suites have shown. The report gives the verdict.
+    pub fn run(&self, absences: Vec<Absence>) -> Result<()> {
         let (flags, all, mut expected) = (self.flags, self.nodes(), self.expected.clone());
         let mut due = all.clone();
         if flags.resume || flags.only_failed {
@@ -192,16 +240,10 @@ impl<'a> Job<'a> {
             _ => all.len(),
         };
         let spared = Vec::from_iter(all.iter().filter(|node| !due.contains(node)).skip(partners));
-        let template = Launch {
-            request: flags.request(self.suite)?,
-            repair: flags.note.clone().map(|note| Repair { nodes: due.clone(), note }),
-            ..Launch::now(self.suite.recorded_name(), Vec::new(), Vec::new())
-        };
-        let mut roster = Roster {
-            run_dir: self.run_dir,
-            template,
-            nodes: all.iter().filter(|node| !spared.contains(node)).cloned().collect(),
-        };
+        let mut roster = self.roster(all.iter().filter(|node| !spared.contains(node)).cloned().collect())?;
+        roster.template.repair = flags.note.clone().map(|note| Repair { nodes: due.clone(), note });
+        let is_known = |node: &String| absences.iter().any(|absence| absence.nodes.contains(node));
+        expected.retain(|node| !is_known(node));
 
         let lost = self.allocation.map_or(&[][..], |job| &job.lost_nodes);
         expected.retain(|node| !all.contains(node) && !lost.contains(node));
@@ -212,8 +254,11 @@ impl<'a> Job<'a> {
         ))?;
         // It may come in a later job, so its pairs are still owed.
         roster.template.left_out.clear();
+        let lost = Vec::from_iter(lost.iter().filter(|node| !is_known(node)).cloned());
+        due.retain(|node| !is_known(node));
+        roster.leave_out(absences.clone())?;
         roster.leave_out(roll_call::with_states(
-            lost,
+            &lost,
             AbsenceKind::Unresponsive,
             "it was taken from the job",
         ))?;

@@ -1,12 +1,20 @@
 //! `cvs`: the front door. It launches a suite, supervises it and has the report written.
 
 mod again;
+mod cases;
+mod cluster_file;
+mod configs;
+mod doctor;
 mod flags;
 mod job;
+mod ladder;
+mod outputs;
 mod rails;
 mod relaunch;
 mod roster;
 mod run;
+mod status;
+mod submit;
 mod suites;
 
 use std::collections::BTreeSet;
@@ -20,18 +28,19 @@ use cvs_model::rundir;
 use cvs_model::terminal::{self, say};
 use cvs_node::child::CommandLine;
 
-use suites::{SUITES, Suite};
+use suites::Suite;
 
 const EXAMPLES: &str = "\
 Examples:
-  cvs run hostcheck                              this allocation's nodes, or this machine
+  cvs doctor                                     what is missing here, and how to get it
+  cvs submit --nodelist 'node[01-16]' -p gpu --level quick --out run
+  cvs run acceptance --level quick               the same in this allocation, or on this machine
   cvs run fabric --out run -- -d bw -U -B 1M     flags after -- go to cvs-fabric
   cvs run hostcheck iommu_pt numa_balancing      only these cases
   cvs run rccl all_reduce_perf --config FILE     one collective, against the config's limits
-  cvs generate heatmap -a results.json -r golden.json
-  cvs run fabric --quick                         every node and uplink, in a few rounds
   cvs run --resume --out run                     what an interrupted run still lacks
   cvs run --only-failed --out run --note 'new cable'
+  cvs config copy platform/host_config.json --output .
   cvs list hostcheck
 
 Exit codes: 0 pass, 1 fail, 2 bad usage or config, 3 incomplete.";
@@ -49,11 +58,27 @@ enum Command {
     /// Run a suite on the current allocation, or with no Slurm on this machine, and write RUN_DIR/report.html
     #[command(after_help = EXAMPLES)]
     Run(Box<flags::Flags>),
-    /// List the suites, or one suite's cases
+    /// Submit the acceptance as a chain of jobs
+    Submit(Box<submit::Flags>),
+    /// Show how far a run has come, and what it waits for
+    Status { run_dir: PathBuf },
+    /// Say what is missing on this machine, or under srun on a compute node
+    Doctor(doctor::Flags),
+    /// List the suites and their cases, or describe one suite's
     List {
         #[arg(value_parser = Suite::named)]
         suite: Option<&'static Suite>,
+        /// A config of training, which has cases of its own
+        #[arg(long, visible_alias = "config_file", value_name = "FILE")]
+        config: Option<String>,
+        #[arg(long = "cluster_file", hide = true)]
+        cluster_file: Option<String>,
     },
+    /// Copy a sample, or check a config
+    #[command(subcommand)]
+    Config(configs::Command),
+    /// The same as config copy
+    CopyConfig(configs::Copy),
     /// Start a run that is incomplete until each of these suites has run in it
     Expect {
         #[arg(value_name = "SUITE", value_parser = Suite::named, required = true)]
@@ -63,13 +88,18 @@ enum Command {
     },
     /// Judge run directories; the same as cvs-report
     Report(PassedOn),
-    /// Make a page from result files
-    #[command(subcommand)]
-    Generate(Page),
+    /// Make a cluster file, or a page from result files
+    Generate {
+        #[command(subcommand)]
+        what: Option<Product>,
+    },
 }
 
 #[derive(Subcommand)]
-enum Page {
+enum Product {
+    /// A cluster file, from a list of hosts
+    #[command(name = "cluster_json")]
+    ClusterJson(cluster_file::Generate),
     /// RCCL's bus bandwidth as a percentage of a golden reference
     Heatmap(PassedOn),
 }
@@ -90,27 +120,25 @@ impl PassedOn {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Flags::parse().command {
-        Command::Run(flags) => run::run(&flags),
-        Command::List { suite } => list(suite),
+    let outcome = match terminal::parse::<Flags>().command {
+        Command::Run(flags) => run::run(*flags),
+        Command::Submit(flags) => submit::run(&flags),
+        Command::Status { run_dir } => status::run(&run_dir),
+        Command::Doctor(flags) => doctor::run(&flags),
+        Command::List { suite, config, .. } => cases::list(suite, config),
+        Command::Config(configs::Command::Copy(flags)) | Command::CopyConfig(flags) => configs::copy(&flags),
+        Command::Config(configs::Command::Check { files }) => Ok(configs::check(&files)),
         Command::Expect { suites, out } => {
             let names = BTreeSet::from_iter(suites.iter().map(|suite| suite.recorded_name().to_owned()));
             rundir::expect(&out, names.into_iter().collect()).map(|()| 0)
         }
         Command::Report(flags) => flags.to("cvs-report", None),
-        Command::Generate(Page::Heatmap(flags)) => flags.to("cvs-rccl", Some("heatmap")),
+        Command::Generate { what: Some(Product::ClusterJson(flags)) } => cluster_file::generate(&flags),
+        Command::Generate { what: Some(Product::Heatmap(flags)) } => flags.to("cvs-rccl", Some("heatmap")),
+        Command::Generate { what: None } => {
+            say("cluster_json\nheatmap");
+            Ok(0)
+        }
     };
     terminal::exit_code("cvs", outcome)
-}
-
-fn list(suite: Option<&Suite>) -> Result<u8> {
-    let Some(suite) = suite else {
-        say(&SUITES.iter().map(|suite| format!("{:<24}{}\n", suite.name, suite.about)).collect::<String>());
-        return Ok(0);
-    };
-    if matches!(suite.start, suites::Start::Installer(_)) {
-        say(&format!("{:<24}{}", suite.name, suite.about));
-        return Ok(0);
-    }
-    suites::run_in_foreground(&[sibling(suite.binary)?, "--list".into()])
 }

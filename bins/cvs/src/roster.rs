@@ -34,15 +34,19 @@ impl Roster<'_> {
         if absences.is_empty() {
             return Ok(false);
         }
-        let gone = Vec::from_iter(absences.iter().flat_map(|absence| absence.nodes.clone()));
         for absence in &absences {
             remark(&format!("cvs: going on without {}: {}", hostlist::fold(&absence.nodes), absence.reason));
         }
+        self.save(absences).map(|()| true)
+    }
+
+    pub fn save(&mut self, absences: Vec<Absence>) -> Result<()> {
+        let gone = Vec::from_iter(absences.iter().flat_map(|absence| absence.nodes.clone()));
         self.nodes.retain(|node| !gone.contains(node));
         let launch =
             Launch { nodes: [&self.nodes[..], &gone].concat(), absences, repair: None, ..self.launch() };
         StepDir::join(self.run_dir, &task::fresh_step_id("roll-call"), &launch)?;
         self.template.left_out.extend(gone);
-        Ok(true)
+        Ok(())
     }
 }

@@ -1,69 +1,109 @@
 //! `cvs run`: check the flags, have each suite supervised, and report whatever happened.
 
 use std::fs::File;
-use std::io;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use cvs_launch::slurm::Allocation;
 use cvs_launch::supervisor::{INTERRUPTED, Supervisor};
 use cvs_launch::task::{self, sibling};
-use cvs_model::terminal::{self, BAD_USAGE, INCOMPLETE, remark, say};
+use cvs_model::terminal::{self, BAD_USAGE, INCOMPLETE, remark};
 
-use crate::again;
 use crate::flags::Flags;
 use crate::job::Job;
+use crate::ladder::{self, Ladder};
+use crate::outputs::{self, Log};
 use crate::suites::{Start, Suite, run_in_foreground};
+use crate::{again, cases, cluster_file};
 
-pub fn run(flags: &Flags) -> Result<u8> {
-    if let Some(suite) = flags
-        .suite
-        .filter(|_| ["--help", "-h", "--list", "--version"].iter().any(|flag| flags.passes_on(flag)))
-    {
+pub fn run(mut flags: Flags) -> Result<u8> {
+    let asks_the_binary = ["--help", "-h", "--list", "--version"].iter().any(|flag| flags.passes_on(flag));
+    if let Some(suite) = flags.suite.filter(|_| asks_the_binary) {
         return run_in_foreground(&[vec![sibling(suite.binary)?], flags.passed_on.clone()].concat());
     }
-    if let Some(Suite { start: Start::Installer(tool), binary, .. }) = flags.suite {
-        let dry_run = Vec::from_iter(flags.run.dry_run.then(|| "--dry-run".into()));
-        let install = [sibling(binary)?, "install".into()]
-            .into_iter()
-            .chain(tool.iter().map(|&tool| tool.into()))
-            .collect();
-        return run_in_foreground(&[install, flags.file_flags()?, dry_run, flags.passed_on.clone()].concat());
+    cases::resolve(&mut flags)?;
+    outputs::try_paths(&flags.of_cvs)?;
+    let installer = flags.suite.filter(|suite| matches!(suite.start, Start::Installer(_)));
+    if let Some(path) = flags.of_cvs.cluster_file.as_ref().filter(|_| installer.is_none()) {
+        // A mistake in the config should not wait in the queue.
+        flags.run.config_file(&flags.run.run_dir())?;
+        cluster_file::honour(path, flags.is_dry_run())?;
     }
+    if let Some(workspace) = flags
+        .of_cvs
+        .workspace
+        .as_ref()
+        .filter(|_| flags.run.out.is_none() && task::variable("CVS_RUN_DIR").is_none())
+    {
+        flags.run.out =
+            Some(workspace.join("cvs_runs").join(flags.run.run_dir().file_name().unwrap_or_default()));
+    }
+    let (run_dir, log) = (
+        std::path::absolute(flags.run.run_dir())?,
+        flags.of_cvs.log_file.as_ref().filter(|_| !flags.is_dry_run()),
+    );
+    let log = log.map(|path| Log::start(path)).transpose()?;
+    let outcome = installer.map_or_else(|| measure(&flags, &run_dir), |suite| install(suite, &flags));
+    let code = outcome.unwrap_or_else(|error| terminal::complain("cvs", &error, BAD_USAGE));
+    log.into_iter().for_each(|log| log.finish(&run_dir));
+    Ok(code)
+}
+
+fn install(suite: &Suite, flags: &Flags) -> Result<u8> {
+    let Start::Installer(tool) = suite.start else { unreachable!("only an installer is given") };
+    if flags.of_cvs.html.is_some() || flags.of_cvs.cluster_file.is_some() {
+        remark("cvs: an install runs once, here, into a directory that the nodes share; it leaves no page");
+    }
+    let install = [sibling(suite.binary)?, "install".into()]
+        .into_iter()
+        .chain(tool.iter().map(|&tool| tool.into()))
+        .collect();
+    let dry_run = Vec::from_iter(flags.run.dry_run.then(|| "--dry-run".into()));
+    run_in_foreground(&[install, flags.file_flags()?, dry_run, flags.passed_on.clone()].concat())
+}
+
+fn measure(flags: &Flags, run_dir: &Path) -> Result<u8> {
     ensure!(
         flags.suite.is_some() || flags.passed_on.is_empty(),
         "flags after the -- are for one suite's binary; name the suite"
     );
-    let run_dir = std::path::absolute(flags.run.run_dir())?;
+    let flags = &ladder::as_it_was_begun(flags, run_dir)?;
+    let is_a_ladder = flags.suite.is_some_and(|suite| suite.start == Start::Ladder);
+    ensure!(is_a_ladder || flags.level.is_none(), "--level is for cvs run acceptance");
     let report = [sibling("cvs-report")?, run_dir.display().to_string()];
-    let requests = if flags.resume || flags.only_failed {
-        again::requests(flags, &run_dir)?
-    } else {
-        vec![flags.clone()]
-    };
     let (allocation, supervisor) = (Allocation::current()?, Supervisor::new(flags.timeout())?);
+    let ladder = is_a_ladder.then(|| Ladder::new(flags, run_dir)).transpose()?;
+    let requests = match &ladder {
+        Some(ladder) => ladder.requests(),
+        None if flags.resume || flags.only_failed => again::requests(flags, run_dir)?,
+        None => vec![flags.clone()],
+    };
     let jobs = requests
         .iter()
-        .map(|flags| Job::new(flags, &run_dir, allocation.as_ref(), &supervisor))
+        .map(|flags| Job::new(flags, run_dir, allocation.as_ref(), &supervisor))
         .collect::<Result<Vec<_>>>()?;
 
     // The binaries know their own flags and config best, and a mistake in them should cost no launch.
-    for job in &jobs {
-        if let code @ 1.. = job.check()? {
-            return Ok(code);
-        }
+    let checked = match &ladder {
+        Some(ladder) => ladder.check(&jobs)?,
+        None => jobs
+            .iter()
+            .map(|job| Ok(job.check()?.0))
+            .find(|code| !matches!(code, Ok(0)))
+            .unwrap_or(anyhow::Ok(0))?,
+    };
+    if checked != 0 || flags.is_dry_run() {
+        return Ok(checked);
     }
-    if flags.is_dry_run() {
-        return Ok(0);
-    }
+    ladder.iter().try_for_each(|ladder| ladder.begin(allocation.as_ref()))?;
     let mut is_whole = true;
-    for job in &jobs {
+    for (index, job) in jobs.iter().enumerate() {
         if supervisor.is_interrupted() {
             remark(&format!("cvs: {} was not started: {INTERRUPTED}", job.suite.name));
             is_whole = false;
             continue;
         }
-        match job.run() {
+        match ladder.as_ref().map_or_else(|| job.run(Vec::new()), |ladder| ladder.climb(index, job)) {
             Ok(()) => {}
             Err(error) if !run_dir.join("run.json").exists() => return Err(error),
             Err(error) => {
@@ -72,27 +112,22 @@ pub fn run(flags: &Flags) -> Result<u8> {
             }
         }
     }
+    // A chain has a job for the report.
+    if flags.chained_through.is_some() {
+        return Ok(if is_whole { 0 } else { INCOMPLETE });
+    }
     let verdict = match run_in_foreground(&report) {
         Ok(BAD_USAGE) => INCOMPLETE,
-        // What was never started, or could not be saved, is not in the report.
-        Ok(0) if !is_whole => INCOMPLETE,
         Ok(verdict) => verdict,
         Err(error) => terminal::complain("cvs", &error, INCOMPLETE),
     };
-    if jobs.iter().any(|job| job.suite.is_rccl()) {
-        copy_report(&run_dir);
+    if ladder.is_none() && jobs.iter().any(|job| job.suite.is_rccl()) {
+        // Scripts that were written for CVS look for RCCL's page in the temporary directory.
+        let name = task::fresh_step_id("").replacen('-', "rccl_perf_report_", 1) + ".html";
+        outputs::copy_page(run_dir, &std::env::temp_dir().join(name), |path| File::create_new(path));
     }
-    Ok(verdict)
-}
-
-/// Scripts that were written for CVS look for RCCL's page in the temporary directory.
-fn copy_report(run_dir: &Path) {
-    let copy =
-        std::env::temp_dir().join(task::fresh_step_id("").replacen('-', "rccl_perf_report_", 1) + ".html");
-    let copied = File::open(run_dir.join("report.html"))
-        .and_then(|mut page| io::copy(&mut page, &mut File::create_new(&copy)?));
-    match copied {
-        Ok(_) => say(&format!("A copy: {}", copy.display())),
-        Err(error) => remark(&format!("cvs: warning: cannot copy the report to {}: {error}", copy.display())),
-    }
+    is_whole &=
+        flags.of_cvs.html.iter().all(|path| outputs::copy_page(run_dir, path, |path| File::create(path)));
+    // What was never started, or could not be saved, is not in the report.
+    Ok(if verdict == 0 && !is_whole { INCOMPLETE } else { verdict })
 }

@@ -10,7 +10,7 @@ use cvs_model::text::suggestion;
 pub struct Suite {
     pub name: &'static str,
     /// CVS's names for it.
-    aliases: &'static [&'static str],
+    pub aliases: &'static [&'static str],
     pub about: &'static str,
     pub binary: &'static str,
     /// The binary's flag that selects a case.
@@ -28,11 +28,13 @@ pub enum Start {
     Here(&'static [&'static str]),
     /// The binary's `install`, which measures nothing and leaves no run.
     Installer(&'static [&'static str]),
+    /// Several of the others in turn.
+    Ladder,
 }
 
 const RCCL: Suite = Suite {
     name: "rccl",
-    aliases: &["rccl_multinode", "rccl_perf"],
+    aliases: &["rccl_multinode", "rccl_perf", "rccl_multinode_cvs", "rccl_multinode_default_cvs"],
     about: "RCCL or NCCL collectives across all nodes",
     binary: "cvs-rccl",
     case_flag: "--test",
@@ -73,10 +75,35 @@ const fn installer(name: &'static str, binary: &'static str, tool: &'static [&'s
     }
 }
 
-pub static SUITES: [Suite; 19] = [
+/// One of CVS's, with the words of the cases that it has.
+const fn of_train(
+    name: &'static str,
+    aliases: &'static [&'static str],
+    within: &'static [&'static str],
+) -> Suite {
+    Suite { name, aliases, about: "Those cases of train", start: Start::Here(within), ..TRAIN }
+}
+
+pub const ACCEPTANCE: &str = "acceptance";
+
+pub static SUITES: &[Suite] = &[
+    Suite {
+        name: ACCEPTANCE,
+        about: "All the suites in turn, as far as --level says",
+        binary: "cvs",
+        start: Start::Ladder,
+        ..HEALTH
+    },
+    Suite {
+        name: "preflight_checks",
+        about: "GPUs, ROCm, RDMA ports and connectivity, as CVS's preflight section asks",
+        binary: "cvs",
+        start: Start::Ladder,
+        ..HEALTH
+    },
     Suite {
         name: "hostcheck",
-        aliases: &[],
+        aliases: &["host_configs_cvs"],
         about: "Host, GPU and NIC configuration of every node",
         binary: "cvs-hostcheck",
         case_flag: "--only",
@@ -109,7 +136,7 @@ pub static SUITES: [Suite; 19] = [
     RCCL,
     Suite {
         name: "rccl_singlenode",
-        aliases: &[],
+        aliases: &["rccl_singlenode_cvs"],
         about: "The same collectives within each node, on all nodes at once",
         start: Start::Here(&["--single-node"]),
         ..RCCL
@@ -141,6 +168,38 @@ pub static SUITES: [Suite; 19] = [
         start: Start::Here(&["--within=megatron"]),
         ..TRAIN
     },
+    of_train("jax_llama3_1_70b_single", &["jax/singlenode_llama_3_1_70b"], &["--within=jax_70b_single"]),
+    of_train(
+        "jax_llama3_1_70b_distributed",
+        &["distributed_llama_3_1_70b"],
+        &["--within=jax_70b_distributed"],
+    ),
+    of_train(
+        "jax_llama3_1_405b_distributed",
+        &["distributed_llama3_1_405b"],
+        &["--within=jax_405b_distributed"],
+    ),
+    of_train("jaxmaxtext_single", &[], &["--within=jax_single"]),
+    of_train("jaxmaxtext_distributed", &[], &["--within=jax_distributed"]),
+    of_train("megatron_llama3_1_8b_single", &["singlenode_llama_3_1_8b"], &["--within=megatron_8b_single"]),
+    of_train(
+        "megatron_llama3_1_70b_single",
+        &["megatron/singlenode_llama_3_1_70b"],
+        &["--within=megatron_70b_single"],
+    ),
+    of_train(
+        "megatron_llama3_1_8b_distributed",
+        &["distributed_llama3_1_8b"],
+        &["--within=megatron_8b_distributed"],
+    ),
+    of_train(
+        "megatron_llama3_1_70b_distributed",
+        &["distributed_llama3_1_70b"],
+        &["--within=megatron_70b_distributed"],
+    ),
+    of_train("megatron_single", &[], &["--within=megatron_single"]),
+    of_train("megatron_distributed", &[], &["--within=megatron_distributed"]),
+    of_train("singlenode_llama_3_1_70b", &[], &["--within=70b_single"]),
     installer("install_agfhc", "cvs-health", &["agfhc"]),
     installer("install_transferbench", "cvs-health", &["transferbench"]),
     installer("install_rvs", "cvs-health", &["rvs"]),
@@ -149,18 +208,24 @@ pub static SUITES: [Suite; 19] = [
 
 impl Suite {
     pub fn named(name: &str) -> Result<&'static Suite, String> {
-        let names = || SUITES.iter().map(|suite| suite.name);
-        let unknown = || {
-            format!("write one of {}{}", names().collect::<Vec<_>>().join(", "), suggestion(name, names()))
+        // The longest end of a script's path that we know: two of CVS's scripts have one name.
+        let path = name.trim().trim_end_matches(".py");
+        let ends = || [path].into_iter().chain(path.match_indices('/').map(|(place, _)| &path[place + 1..]));
+        let is_it = |end: &str| {
+            SUITES.iter().find(|suite| {
+                suite.aliases.iter().chain([&suite.name]).any(|known| known.eq_ignore_ascii_case(end))
+            })
         };
-        let is_it = |suite: &&Suite| {
-            suite.aliases.iter().chain([&suite.name]).any(|known| known.eq_ignore_ascii_case(name))
-        };
-        SUITES.iter().find(is_it).ok_or_else(unknown)
+        let hint = || suggestion(ends().last().unwrap_or(path), SUITES.iter().map(|suite| suite.name));
+        ends().find_map(is_it).ok_or_else(|| format!("write a suite that cvs list shows{}", hint()))
     }
 
     pub fn is_health(&self) -> bool {
         self.binary == HEALTH.binary
+    }
+
+    pub fn is_train(&self) -> bool {
+        self.binary == TRAIN.binary
     }
 
     pub fn is_rccl(&self) -> bool {

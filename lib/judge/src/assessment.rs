@@ -101,6 +101,17 @@ impl Assessment {
         hostlist::fold(faulty.flat_map(|finding| &finding.nodes))
     }
 
+    /// The host list of the nodes that passed all that was planned for them, and that no finding names.
+    pub fn good_nodes(&self) -> String {
+        let named = std::collections::BTreeSet::from_iter(
+            self.findings.iter().flat_map(|finding| &finding.nodes).map(String::as_str),
+        );
+        let is_good = |(node, status): &(&str, Status)| {
+            (Status::Pass..=Status::Warn).contains(status) && !named.contains(node)
+        };
+        hostlist::fold(self.nodes().into_iter().filter(is_good).map(|(node, _)| node))
+    }
+
     /// What was planned and could not be checked, one entry a reason.
     pub fn unknowns(&self) -> Vec<Finding> {
         let damage = self.damage.iter().map(|damage| Finding {

@@ -55,12 +55,23 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// The command that would take its nodes out of service. We never run it.
+    /// The command that would take its nodes out of service, less those that already have a reason. We never run it.
     pub fn drain(&self) -> Option<String> {
         let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
         let (nodes, reason) = (quoted(&hostlist::fold(&self.nodes)), quoted(&format!("cvs: {}", self.code)));
-        (self.kind.excludes_nodes() && !self.nodes.is_empty())
-            .then(|| format!("scontrol update nodename={nodes} state=drain reason={reason}"))
+        let of_node = |node: &str| {
+            format!(
+                "[ -n \"$(sinfo -hRa -n {node})\" ] || scontrol update nodename={node} state=drain reason={reason}"
+            )
+        };
+        match self.nodes.len() {
+            _ if !self.kind.excludes_nodes() => None,
+            0 => None,
+            1 => Some(of_node(&nodes)),
+            _ => {
+                Some(format!("for node in $(scontrol show hostnames {nodes}); do {}; done", of_node("$node")))
+            }
+        }
     }
 
     /// Takes in what another finding has to say of the same part.

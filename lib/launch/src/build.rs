@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use cvs_model::terminal::remark;
+use anyhow::{Context, Result, bail, ensure};
+use cvs_model::terminal::{complain, remark, say};
 use cvs_node::child::CommandLine;
 
 use crate::paths::resolved;
@@ -54,6 +54,24 @@ pub fn fetch(
         }
         _ => bail!("{source} is not a git URL, a directory with a {mark}, or a tar archive"),
     }))
+}
+
+/// Runs only what `fetch` gave. The exit code is 1 if that fails.
+pub fn download(fetch: Option<CommandLine>, prefix: &Path, is_a_dry_run: bool) -> Result<u8> {
+    if is_a_dry_run {
+        fetch.iter().for_each(|command| say(&shell_line(command)));
+        return Ok(0);
+    }
+    fs::create_dir_all(prefix)
+        .with_context(|| format!("cannot create {}; give another --prefix", prefix.display()))?;
+    if let Err(error) = run(fetch.as_slice()) {
+        return Ok(complain("the download failed", &error, 1));
+    }
+    say(&format!(
+        "The source is in {}. To build it, run this again with no source and no --download-only.",
+        prefix.display()
+    ));
+    Ok(0)
 }
 
 /// Runs each in turn on this terminal, up to the first that fails.

@@ -63,10 +63,21 @@ impl Launcher {
             failures.push(format!("{launcher:?}: {failure}").to_lowercase());
         }
         bail!(
-            "no launcher starts MPI ranks on {} ({}); load the MPI module that we were built with",
+            "no launcher starts MPI ranks on {} ({}); {}",
             allocation.nodes[0],
-            failures.join("; ")
+            failures.join("; "),
+            how_to_load_mpi()
         )
+    }
+}
+
+/// The library's directory when we were built.
+pub const MPI_DIRECTORY: &str = env!("CVS_MPI_DIRECTORY");
+
+pub fn how_to_load_mpi() -> String {
+    match env!("CVS_MPI_MODULES") {
+        "" => format!("load the MPI module that we were built with, whose library was in {MPI_DIRECTORY}"),
+        modules => format!("load the MPI module that we were built with: module load {modules}"),
     }
 }
 

@@ -46,6 +46,15 @@ impl Signal {
     }
 }
 
+/// Set for a dry run whose estimate is to be added to others. It also starts the line that gives the seconds.
+pub const ESTIMATE: &str = "CVS_ESTIMATE";
+
+pub fn tell_estimate(seconds: f64) {
+    if crate::task::variable(ESTIMATE).is_some() {
+        say(&format!("{ESTIMATE} {seconds}"));
+    }
+}
+
 pub enum Progress {
     Bar(ProgressBar),
     Plain { last: Option<(Instant, String)> },

@@ -34,6 +34,58 @@ const GPU_REQUESTS: [&str; 8] = [
     "SLURM_TRES_PER_TASK",
 ];
 
+/// Narrows the job to these nodes, for us and for the binaries that we start.
+pub const CHOSEN_NODES: &str = "CVS_NODES";
+
+/// With no config, Slurm's commands would search DNS for a controller.
+pub fn is_at_hand() -> bool {
+    let prefix = crate::paths::on_path("sinfo")
+        .and_then(|path| Some(path.canonicalize().ok()?.parent()?.parent()?.to_owned()));
+    let has_a_config = |prefix: &std::path::PathBuf| {
+        ["/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf", "etc", "etc/slurm"]
+            .iter()
+            .any(|place| prefix.join(place).join("slurm.conf").exists())
+    };
+    prefix.is_some_and(|prefix| {
+        has_a_config(&prefix)
+            || ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JOB_ID"]
+                .into_iter()
+                .any(|name| variable(name).is_some())
+    })
+}
+
+/// The output of one of Slurm's commands, or its complaint.
+pub fn ask(command: &CommandLine) -> Result<String> {
+    let answer = child::output(command, QUERY_DEADLINE)?;
+    ensure!(answer.status.success(), "{}", answer.stderr.trim());
+    Ok(answer.stdout)
+}
+
+/// A node of the cluster.
+pub struct Member {
+    pub name: String,
+    pub host_name: String,
+    pub address: String,
+    pub state: String,
+}
+
+impl Member {
+    /// Whether a job that asks for it would ever start.
+    pub fn is_in_service(&self) -> bool {
+        !["down", "drain", "fail", "inval", "future", "unk", "*"].iter().any(|word| self.state.contains(word))
+    }
+}
+
+pub fn members() -> Result<Vec<Member>> {
+    let listed = ask(&CommandLine::new(["sinfo", "--noheader", "--all", "--Node", "--format=%N %n %o %T"]))?;
+    let member = |line: &str| {
+        let [name, host_name, address, state] =
+            <[String; 4]>::try_from(Vec::from_iter(line.split(' ').map(String::from))).ok()?;
+        Some((name.clone(), Member { name, host_name, address, state }))
+    };
+    Ok(BTreeMap::from_iter(listed.lines().filter_map(member)).into_values().collect())
+}
+
 /// Until the time limit of the job that we run in, if there is one.
 pub fn time_left() -> Option<Duration> {
     if let Some(end) = variable("SLURM_JOB_END_TIME").and_then(|end| end.parse().ok()) {
@@ -59,7 +111,7 @@ impl Allocation {
                 "this is a task of srun, where a nested step would get the wrong nodes. Run cvs from a batch script or salloc's shell (in a job that was submitted from inside srun, first unset SLURM_STEP_ID)"
             );
         }
-        let nodes = nodes_of(&job)?;
+        let mut nodes = nodes_of(&job)?;
         ensure!(
             !nodes.is_empty(),
             "job {job} is not running; get a new allocation, or unset SLURM_JOB_ID to run on this machine"
@@ -68,6 +120,18 @@ impl Allocation {
             .context("SLURM_JOB_NODELIST")?;
         let present = std::collections::HashSet::<&String>::from_iter(&nodes);
         lost_nodes.retain(|node| !present.contains(node));
+        if let Some(chosen) = variable(CHOSEN_NODES) {
+            let chosen = std::collections::HashSet::<String>::from_iter(
+                hostlist::expand(&chosen).context(CHOSEN_NODES)?,
+            );
+            [&mut nodes, &mut lost_nodes]
+                .into_iter()
+                .for_each(|nodes| nodes.retain(|node| chosen.contains(node)));
+            ensure!(
+                !nodes.is_empty(),
+                "job {job} has none of the cluster file's nodes; submit it with --nodelist"
+            );
+        }
         let cpus_per_node = fewest_cpus(&variable("SLURM_JOB_CPUS_PER_NODE").unwrap_or_default());
         let details =
             child::output(&CommandLine::new(["scontrol", "--details", "show", "job", &job]), QUERY_DEADLINE)?;

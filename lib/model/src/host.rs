@@ -25,6 +25,31 @@ pub struct Host {
     pub kernel_log: Reading<KernelLog>,
     /// When the administrator's capture was made, if `--evidence` named one.
     pub evidence: Option<Reading<String>>,
+    /// What the site's own checks saw, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub site: BTreeMap<String, Reading<Sighting>>,
+}
+
+/// A check of the site's own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SiteCheck {
+    pub name: String,
+    pub probe: Probe,
+    pub seconds: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Probe {
+    Directory { path: String, is_a_mount: bool, least_free_bytes: Option<u64> },
+    Command(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sighting {
+    Directory { is_a_mount: bool, free_bytes: u64 },
+    Command { status: i32, last_line: String },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -72,6 +72,10 @@ pub enum AbsenceKind {
     CutOff,
     /// It has no NIC of the step's rail.
     NoRail,
+    /// It has failed an earlier suite, and would spoil its partners' results.
+    Faulty,
+    /// The suite does not apply, or was not asked for.
+    Skipped,
 }
 
 /// The operator's word that these nodes were mended before the step.

@@ -10,6 +10,22 @@ pub const BAD_USAGE: u8 = 2;
 /// Work began and was not finished.
 pub const INCOMPLETE: u8 = 3;
 
+/// The command line. With `$CVS_DESCRIBE` set to `man` or to a shell's name, it prints that page or those completions and ends.
+pub fn parse<Flags: clap::Parser>() -> Flags {
+    let (Ok(form), mut command) = (std::env::var("CVS_DESCRIBE"), Flags::command()) else {
+        return Flags::parse();
+    };
+    let name = command.get_name().to_owned();
+    let written = match form.parse::<clap_complete::Shell>() {
+        Ok(shell) => {
+            clap_complete::generate(shell, &mut command, name, &mut io::stdout());
+            Ok(())
+        }
+        Err(_) => clap_mangen::Man::new(command).render(&mut io::stdout()),
+    };
+    std::process::exit(written.map_or(BAD_USAGE.into(), |()| 0))
+}
+
 /// Writes whole lines to standard output at once, so that those of many tasks do not mix.
 pub fn say(text: &str) {
     let _ = io::stdout().write_all(format!("{}\n", text.trim_end()).as_bytes());

@@ -109,6 +109,11 @@ impl Child {
         }
     }
 
+    /// For where there is no time to ask first, or to wait.
+    pub fn kill(self) {
+        let _ = killpg(self.group, Signal::SIGKILL);
+    }
+
     /// Ends the child's group. A process in a wedged driver survives even SIGKILL, so we then stop waiting.
     /// Gives whether it is gone.
     pub fn stop(mut self) -> bool {

@@ -13,6 +13,7 @@ pub mod placement;
 mod rdma;
 pub mod scheduler;
 pub mod sensors;
+pub mod site;
 pub mod snapshot;
 pub mod sockets;
 pub mod survey;

@@ -33,9 +33,14 @@ pub fn apply(steps: &[&Step], assessment: &mut Assessment) {
                     AbsenceKind::NoRail => {
                         "See what cvs run hostcheck says of its NICs. If their names differ by design, use --rails none."
                     }
+                    AbsenceKind::Faulty => "After its repair, cvs run --only-failed tests it.",
                     _ => "When it is back in service, cvs run --resume tests it.",
                 };
                 for node in gone {
+                    if absence.kind == AbsenceKind::Skipped {
+                        assessment.checks.push(Check::new(suite, suite, node, Status::Skip, &absence.reason));
+                        continue;
+                    }
                     let check = Check::new(suite, ROLL_CALL, node, Status::Unknown, &absence.reason);
                     checks.entry((suite, node)).or_insert(check.with_advice(advice));
                 }
@@ -112,7 +117,9 @@ fn makes_up_for(later: &Step, roll_call: &Step, absence: &Absence) -> bool {
 /// `None` where nothing is known against the nodes.
 fn finding_of(step: &Step, absence: &Absence) -> Option<Finding> {
     let (code, kind, advice) = match absence.kind {
-        AbsenceKind::NotAllocated | AbsenceKind::NoRail => return None,
+        AbsenceKind::NotAllocated | AbsenceKind::NoRail | AbsenceKind::Faulty | AbsenceKind::Skipped => {
+            return None;
+        }
         AbsenceKind::Unresponsive => {
             ("run.unresponsive", Kind::Node, "See scontrol show node, its console and its kernel log.")
         }

@@ -19,6 +19,7 @@ use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{Check, Status};
 use cvs_judge::finding;
 use cvs_model::config::ConfigFile;
+use cvs_model::plan::AbsenceKind;
 use cvs_model::rundir::{RankFile, Run, Step};
 
 pub use absences::ROLL_CALL;
@@ -158,9 +159,19 @@ fn vanished_steps(run: &Run, assessment: &mut Assessment) {
         false => (run.manifest.nodes.iter().collect(), "its step is missing"),
     };
     for suite in &run.manifest.suites {
-        let steps = of_suite(&Vec::from_iter(&run.steps), suite).into_iter();
+        let is_skipped =
+            |step: &Step| step.launch.absences.iter().any(|absence| absence.kind == AbsenceKind::Skipped);
+        let steps = run.steps.iter().filter(|step| {
+            step.launch.suite == *suite && (step.launch.absences.is_empty() || is_skipped(step))
+        });
         let covered = BTreeSet::from_iter(steps.flat_map(|step| &step.launch.nodes));
-        let missing = expected.difference(&covered);
+        let called = run
+            .steps
+            .iter()
+            .filter(|step| step.launch.suite == *suite)
+            .flat_map(|step| &step.launch.absences);
+        let absent = BTreeSet::from_iter(called.flat_map(|absence| &absence.nodes));
+        let missing = expected.difference(&covered).filter(|node| !absent.contains(*node));
         assessment
             .checks
             .extend(missing.map(|node| Check::new(suite, LAUNCH, node, Status::Unknown, detail)));

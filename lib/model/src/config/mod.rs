@@ -17,7 +17,7 @@ pub const MAX_BYTES: u64 = 4 << 20;
 const MAX_WARNINGS: usize = 20;
 
 /// The top-level keys that we read.
-const SECTIONS: [&str; 15] = [
+const SECTIONS: [&str; 16] = [
     "host",
     "health",
     "agfhc",
@@ -31,12 +31,12 @@ const SECTIONS: [&str; 15] = [
     "model_params",
     "training",
     "waivers",
+    "preflight",
     "baseline",
     "sign_off",
 ];
 /// Those that CVS's files have beside them.
-const OTHER_SECTIONS: [&str; 12] = [
-    "preflight",
+const OTHER_SECTIONS: [&str; 11] = [
     "schema_version",
     "framework",
     "gpu_arch",
@@ -106,13 +106,18 @@ impl ConfigFile {
 
     /// A file that this one names, whose top-level keys are the user's to choose.
     pub fn beside(&self, name: &str) -> Result<ConfigFile> {
-        let path = Path::new(&self.name).with_file_name("").join(name);
-        let (name, text) = (path.display().to_string(), text::read_file(&path, MAX_BYTES)?);
+        let file = ConfigFile::of_any_keys(&Path::new(&self.name).with_file_name("").join(name))?;
+        Ok(ConfigFile { placeholders: self.placeholders.clone(), ..file })
+    }
+
+    /// A file in the syntax of a config, which has none of its sections.
+    pub fn of_any_keys(path: &Path) -> Result<ConfigFile> {
+        let (name, text) = (path.display().to_string(), text::read_file(path, MAX_BYTES)?);
         let entries = syntax::parse(&text).map_err(|error| anyhow!("{name}: {error}"))?;
         Ok(ConfigFile {
             name,
             entries,
-            placeholders: self.placeholders.clone(),
+            placeholders: Vec::new(),
             warnings: RefCell::default(),
             asked: RefCell::default(),
         })
@@ -129,6 +134,31 @@ impl ConfigFile {
     /// Adds a warning about the file as a whole.
     pub fn warn(&self, message: &str) {
         self.warnings.borrow_mut().push(format!("{}: {message}", self.name));
+    }
+
+    pub fn has(&self, section: &str) -> bool {
+        self.entries.iter().any(|entry| entry.has_key(section))
+    }
+
+    /// The line and the path of each key that is still CVS's `<changeme>`.
+    pub fn unfilled(&self) -> Vec<String> {
+        fn within(entries: &[Entry], path: &str) -> Vec<(usize, String)> {
+            let of_entry = |entry: &Entry| {
+                let of_item = |item: &Value| match item {
+                    Value::Object(inner) => within(inner, &format!("{path}{}.", entry.key)),
+                    Value::Scalar(text) if text.to_lowercase().contains("<changeme>") => {
+                        vec![(entry.line, format!("{path}{}", entry.key))]
+                    }
+                    _ => Vec::new(),
+                };
+                Vec::from_iter(entry.value.items().iter().flat_map(of_item))
+            };
+            entries.iter().flat_map(of_entry).collect()
+        }
+        within(&self.entries, "")
+            .into_iter()
+            .map(|(line, path)| format!("{}:{line}: {path}", self.name))
+            .collect()
     }
 
     /// The keys that the loaders have asked for so far. A list's type is that of a `Vec`.
@@ -230,6 +260,12 @@ impl<'a> Section<'a> {
         self.note::<T>(key);
         let is_set = self.entries.iter().any(|entry| entry.has_key(key) && !entry.value.is_empty());
         if is_set { self.get(key, parse) } else { Ok(None) }
+    }
+
+    /// An error about the object as a whole.
+    pub fn complaint(&self, fix: &str) -> Error {
+        let line = self.entries.first().map(|entry| format!(":{}", entry.line)).unwrap_or_default();
+        anyhow!("{}{line}: {}: {fix}", self.file.name, self.path.trim_end_matches('.'))
     }
 
     /// Warns of each key that nobody asked for.

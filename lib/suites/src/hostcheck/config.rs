@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use cvs_model::config::{ConfigFile, value};
+use cvs_model::host::SiteCheck;
 use cvs_model::size;
 use serde::{Deserialize, Serialize};
 
-use super::checks::firmware;
+use super::checks::{firmware, site};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -41,12 +42,15 @@ pub struct Config {
     pub gid_index: Option<u32>,
     pub min_memlock: Option<u64>,
     pub dmesg_ignore: Vec<String>,
+    pub site_checks: Vec<SiteCheck>,
 }
 
 impl Config {
     /// `None` where the file has no such section.
     pub fn load(file: &ConfigFile) -> Result<Option<Config>> {
-        let Some(mut host) = file.top().section("host")? else { return Ok(None) };
+        let Some(mut host) = file.top().section("host")? else {
+            return Ok(super::preflight::load(file)?.map(|preflight| preflight.host));
+        };
         let config = Config {
             os_version: host.get("os_version", value::text)?,
             kernel_version: host.get("kernel_version", value::text)?,
@@ -82,6 +86,7 @@ impl Config {
             gid_index: host.get("gid_index", value::count)?,
             min_memlock: host.get("min_memlock", memlock)?,
             dmesg_ignore: host.list("dmesg_ignore", phrase)?.unwrap_or_default(),
+            site_checks: site::load(&mut host)?,
         };
         host.finish();
         Ok(Some(config))

@@ -8,6 +8,7 @@ pub mod kernel_log;
 pub(crate) mod models;
 pub(crate) mod node;
 mod outcome;
+pub mod preflight;
 mod rows;
 pub mod snapshot;
 
@@ -24,7 +25,8 @@ use cvs_model::record::Record;
 use cvs_model::rundir::{RankFile, Step};
 use serde::{Deserialize, Serialize};
 
-pub use checks::{CHECKS, proper_name};
+pub use checks::site::NAME as SITE_CHECKS;
+pub use checks::{CHECKS, name_in_cvs, proper_name, usual};
 pub use config::Config;
 pub use inventory::{latest_surveys, usual_config};
 use rows::Row;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use cvs_judge::pairwise::Better;
-use cvs_model::config::{Member, value};
+use cvs_model::config::{ConfigFile, Member, value};
 use cvs_model::text::{figure, suggestion};
 use serde::{Deserialize, Serialize};
 
@@ -101,6 +101,15 @@ pub fn of_threshold(entry: &Member) -> Result<Vec<Bound>> {
         }
         _ => vec![Bound::new(name, kind.starts_with("min"), value * factor)],
     })
+}
+
+/// Whether the file is one of thresholds; an error if it is, and has a bad one.
+pub fn check_thresholds(file: &ConfigFile) -> Result<bool> {
+    let variants = Vec::from_iter(file.top().members().filter_map(|variant| variant.section().ok()));
+    let entries = || variants.iter().flat_map(|variant| variant.members());
+    let is_one = entries().any(|entry| entry.key().starts_with("training."));
+    entries().filter(|_| is_one).try_for_each(|entry| of_threshold(&entry).map(drop))?;
+    Ok(is_one)
 }
 
 impl Limits {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use assess::{assess, checks_of, parts_of, stragglers};
 pub use config::Config;
 pub use figures::FEWEST_STEPS;
-pub use limits::Limits;
+pub use limits::{Limits, check_thresholds};
 
 pub const SUITE: &str = "train";
 /// The case that only makes an image ready on the nodes.

@@ -72,10 +72,8 @@ fn hosts(directory: &Path, endpoints: &[Endpoint], faults: Faults) -> Result<()>
             |line| if let Ok(Record::Host(host)) = serde_json::from_str(line) { Some(host) } else { None },
         )
         .context("the sample has no host")?;
-    let settings = hostcheck::Settings {
-        checks: hostcheck::CHECKS.map(|check| check.name.into()).into(),
-        ..Default::default()
-    };
+    let settings =
+        hostcheck::Settings { checks: hostcheck::usual(&Default::default()), ..Default::default() };
     let step = begin(
         directory,
         "hostcheck",

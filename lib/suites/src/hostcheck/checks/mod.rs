@@ -11,6 +11,7 @@ pub(super) mod kernel_log;
 mod memory;
 mod pcie;
 mod rdma;
+pub mod site;
 mod versions;
 
 use cvs_model::text::suggestion;
@@ -51,7 +52,21 @@ pub fn proper_name(name: &str) -> Result<String, String> {
     }
 }
 
-pub const CHECKS: [Definition; 31] = [
+/// Those that are made unless others are named.
+pub fn usual(config: &Config) -> Vec<String> {
+    CHECKS
+        .iter()
+        .filter(|check| check.name != site::NAME || (check.is_configured)(config))
+        .map(|check| check.name.into())
+        .collect()
+}
+
+/// What CVS calls it, if it has it.
+pub fn name_in_cvs(name: &str) -> Option<String> {
+    CHECKS[..FROM_CVS].iter().any(|check| check.name == name).then(|| format!("check_{name}"))
+}
+
+pub const CHECKS: [Definition; 32] = [
     Definition {
         name: "os_release",
         about: "The operating system's release",
@@ -271,5 +286,12 @@ pub const CHECKS: [Definition; 31] = [
         advice: "Add the user to the group that owns the file (render or video), or load its driver.",
         is_configured: |_| false,
         run: job::device_access,
+    },
+    Definition {
+        name: site::NAME,
+        about: "The config's own: mounts, free space and commands; only where it has some",
+        advice: "It is a check of your site's own; see site_checks in the config.",
+        is_configured: |config| !config.site_checks.is_empty(),
+        run: site::all,
     },
 ];

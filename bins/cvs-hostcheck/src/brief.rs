@@ -1,0 +1,56 @@
+//! `--brief`: the verdict in one line that fits a drain reason, by a deadline that nothing can move.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::Result;
+use cvs_judge::assessment::Verdict;
+use cvs_judge::summary;
+use cvs_launch::identity::Identity;
+use cvs_launch::task;
+use cvs_model::terminal::say;
+use cvs_model::text::{printable, shortened};
+use cvs_node::detach::Finished;
+use cvs_suites::hostcheck;
+
+use crate::flags::Flags;
+
+/// For judging, once the reads have had their time.
+const MARGIN: Duration = Duration::from_secs(1);
+
+/// Also says whether a read is still blocked.
+fn examine(flags: &Flags) -> Result<(Verdict, String, bool)> {
+    let settings = crate::settings(flags, &flags.common.run.run_dir())?.0;
+    let node = flags.node.clone().unwrap_or_else(task::node_name);
+    let identity = Identity { nodes: Vec::new(), node, rank: 0, step: String::new(), is_srun_task: true };
+    let root = flags.root.as_deref().map(|root| crate::directory("--root", root)).transpose()?;
+    let survey = crate::look(crate::request(flags, &settings, root, &identity)?, &settings);
+    let assessment = hostcheck::assess_node(&identity.node, &survey.host, &settings);
+    let troubles = [assessment.findings.clone(), assessment.unknowns()].concat();
+    let reason = troubles.first().map(|first| {
+        let device = first.device.as_ref().map(|device| format!(" {device}")).unwrap_or_default();
+        let more =
+            if troubles.len() > 1 { format!(" (and {} more)", troubles.len() - 1) } else { String::new() };
+        format!(
+            " {}{more}",
+            shortened(&format!("{}{device}: {}", summary::check_names(first), first.summary), 160)
+        )
+    });
+    Ok((assessment.verdict(), reason.unwrap_or_default(), survey.left_a_read_blocked))
+}
+
+pub fn run(flags: &Flags) -> Result<Finished> {
+    let ((sender, receiver), own) = (mpsc::channel(), flags.clone());
+    std::thread::spawn(move || sender.send(examine(&own)).is_ok());
+    let late = || {
+        Ok((
+            Verdict::Incomplete,
+            format!(" the checks did not end within {} s", flags.timeout.as_secs()),
+            true,
+        ))
+    };
+    let (verdict, reason, may_never_end) =
+        receiver.recv_timeout(flags.timeout + MARGIN).unwrap_or_else(|_| late())?;
+    say(&printable(&format!("{}{reason}", verdict.word())));
+    Ok(Finished { exit_code: verdict.code(), may_never_end })
+}

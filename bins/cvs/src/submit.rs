@@ -1,0 +1,296 @@
+//! `cvs submit`: the acceptance as a chain of jobs, each of which first finishes what the last one could not.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use cvs_launch::flags::RunFlags;
+use cvs_launch::slurm::{self, Allocation, ask};
+use cvs_launch::supervisor::{Supervisor, shell_line};
+use cvs_launch::task::variable;
+use cvs_model::hostlist;
+use cvs_model::plan::AbsenceKind;
+use cvs_model::rundir::Run;
+use cvs_model::terminal::{self, INCOMPLETE, remark, say};
+use cvs_node::child::CommandLine;
+use serde::{Deserialize, Serialize};
+
+use crate::job::Job;
+use crate::ladder::{Ladder, Level};
+use crate::suites::ACCEPTANCE;
+
+const FILE: &str = "ladder.json";
+const REPORT: &str = "report";
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  cvs submit --nodelist 'node[01-16]' -p gpu -A team --level quick --out run -- --constraint=mi300x"
+)]
+pub struct Flags {
+    /// Only these rungs; `cvs list acceptance` names them
+    #[arg(value_name = "RUNG")]
+    rungs: Vec<String>,
+
+    #[command(flatten)]
+    run: RunFlags,
+
+    #[arg(long, ignore_case = true, default_value = "standard")]
+    level: Level,
+
+    /// What was bought
+    #[arg(long, value_name = "FILE")]
+    sign_off: Option<PathBuf>,
+
+    /// [default: the sign-off's hosts]
+    #[arg(short = 'w', long, value_name = "HOSTLIST", conflicts_with = "nodes")]
+    nodelist: Option<String>,
+
+    /// Any so many nodes; the later jobs keep to those of the first
+    #[arg(short = 'N', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    nodes: Option<u32>,
+
+    #[arg(short, long)]
+    partition: Option<String>,
+
+    #[arg(short = 'A', long)]
+    account: Option<String>,
+
+    #[arg(long)]
+    reservation: Option<String>,
+
+    #[arg(short, long)]
+    qos: Option<String>,
+
+    /// How long a step may make no progress
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<String>,
+
+    /// For every job but the report's, such as --time or --gres
+    #[arg(last = true, value_name = "FLAGS FOR sbatch")]
+    for_sbatch: Vec<String>,
+}
+
+/// What a ladder leaves in its run directory, for whoever goes on with it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Chain {
+    /// What followed `cvs run`.
+    pub request: Vec<String>,
+    /// Each with its id, in order.
+    #[serde(default)]
+    pub jobs: Vec<(String, String)>,
+}
+
+fn all_but(nodes: &[String]) -> Result<String> {
+    let nodes = BTreeSet::from_iter(nodes);
+    Ok(hostlist::fold(
+        slurm::members()?.into_iter().map(|member| member.name).filter(|name| !nodes.contains(name)),
+    ))
+}
+
+impl Chain {
+    pub fn read(run_dir: &Path) -> Option<Chain> {
+        serde_json::from_slice(&std::fs::read(run_dir.join(FILE)).ok()?).ok()
+    }
+
+    pub fn write(&self, run_dir: &Path) -> Result<()> {
+        crate::outputs::create(&run_dir.join(FILE), &serde_json::to_vec_pretty(self)?)
+    }
+
+    /// Keeps the jobs that still wait off these nodes too. The report may run anywhere else.
+    fn exclude(run_dir: &Path, nodes: &str, is_for_the_report: bool) {
+        let jobs = Chain::read(run_dir).unwrap_or_default().jobs;
+        let later = jobs.iter().skip_while(|(_, id)| Some(id) != variable("SLURM_JOB_ID").as_ref()).skip(1);
+        for (name, id) in later.filter(|(name, _)| !nodes.is_empty() && (is_for_the_report || name != REPORT))
+        {
+            let updated = ask(&CommandLine::new(["squeue", "--noheader", "--format=%x", "--jobs", id]))
+                .and_then(|excluded| {
+                    let all = hostlist::fold(hostlist::expand(&format!(
+                        "{nodes},{}",
+                        excluded.trim().replace("(null)", "")
+                    ))?);
+                    ask(&CommandLine::new([
+                        "scontrol",
+                        "update",
+                        &format!("JobId={id}"),
+                        &format!("ExcNodeList={all}"),
+                    ]))
+                });
+            updated.err().inspect(|error| {
+                remark(&format!("cvs: warning: the job of {name} may get the wrong nodes: {error:#}"))
+            });
+        }
+    }
+
+    /// Where the first job chose the nodes, the others get no others.
+    pub fn keep_to(run_dir: &Path, job: &Allocation) -> Result<()> {
+        if Run::read_of(run_dir, Some(""))?.steps.is_empty() && variable("CVS_EXPECT").is_none() {
+            Chain::exclude(run_dir, &all_but(&job.all_nodes())?, false);
+        }
+        Ok(())
+    }
+
+    /// Slurm takes minutes to see that a node is dead, and would give it to the next job.
+    pub fn leave_out_the_dead(run_dir: &Path) {
+        let steps = Run::read_of(run_dir, Some("")).map(|run| run.steps).unwrap_or_default();
+        let dead = steps
+            .iter()
+            .flat_map(|step| &step.launch.absences)
+            .filter(|absence| absence.kind == AbsenceKind::Unresponsive);
+        Chain::exclude(run_dir, &hostlist::fold(dead.flat_map(|absence| &absence.nodes)), true);
+    }
+}
+
+/// In minutes.
+fn time_limit(level: Level, rung: &str) -> u32 {
+    match (level, rung) {
+        (Level::Quick, _) => 30,
+        (Level::BurnIn, "health") => 24 * 60,
+        (Level::BurnIn, _) => 8 * 60,
+        (Level::Standard, _) => 4 * 60,
+    }
+}
+
+impl Flags {
+    fn request(&self, run_dir: &Path) -> Result<Vec<String>> {
+        let files = [("config", &self.run.config), ("sign-off", &self.sign_off)]
+            .into_iter()
+            .filter_map(|(flag, path)| Some((flag, path.as_ref()?)));
+        let files = files
+            .map(|(flag, path)| Ok(format!("--{flag}={}", std::path::absolute(path)?.display())))
+            .collect::<Result<Vec<_>>>()?;
+        let fixed = [
+            ACCEPTANCE.into(),
+            format!("--level={}", self.level.name()),
+            format!("--out={}", run_dir.display()),
+        ];
+        let rungs = self.rungs.iter().filter(|&rung| rung != ACCEPTANCE).cloned();
+        Ok(fixed
+            .into_iter()
+            .chain(rungs)
+            .chain(files)
+            .chain(self.timeout.iter().map(|seconds| format!("--timeout={seconds}")))
+            .collect())
+    }
+
+    /// An `sbatch` of one command of ours.
+    fn sbatch(
+        &self,
+        name: &str,
+        run_dir: &Path,
+        words: &[String],
+        after: Option<&String>,
+    ) -> Result<CommandLine> {
+        let site = [
+            ("partition", &self.partition),
+            ("account", &self.account),
+            ("reservation", &self.reservation),
+            ("qos", &self.qos),
+        ];
+        let program = shlex::try_join(
+            [std::env::current_exe()?.display().to_string()].iter().chain(words).map(String::as_str),
+        )?;
+        let script = format!(
+            "#!/bin/bash\nunset SLURM_STEP_ID\n[ -z \"${{CVS_PROFILE-}}\" ] || . \"$CVS_PROFILE\" || exit 2\nexec {program}\n"
+        );
+        let command =
+            CommandLine::new(["sbatch", "--parsable", "--no-requeue", &format!("--job-name=cvs-{name}")])
+                .with([format!("--output={}/{name}.log", run_dir.display().to_string().replace('%', "%%"))])
+                .with(after.map(|id| format!("--dependency=afterany:{id}")))
+                .with(
+                    site.into_iter()
+                        .filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?))),
+                );
+        Ok(CommandLine { input: Some(script), ..command })
+    }
+}
+
+pub fn run(flags: &Flags) -> Result<u8> {
+    let run_dir = std::path::absolute(flags.run.run_dir())?;
+    let request = flags.request(&run_dir)?;
+    let of_run = crate::flags::Flags::try_parse_from(["run".to_owned()].iter().chain(&request))?;
+    let bought =
+        of_run.terms(&run_dir)?.sign_off.map(|sign_off| sign_off.nodes()).filter(|_| flags.nodes.is_none());
+    let named = flags.nodelist.as_deref().map(hostlist::expand).transpose().context("--nodelist")?.or(bought);
+    let count = named
+        .as_ref()
+        .map(Vec::len)
+        .or(flags.nodes.map(|count| count as usize))
+        .filter(|&count| count > 0)
+        .context("say which nodes: give --nodelist, --nodes or --sign-off")?;
+    ensure!(slurm::is_at_hand(), "there is no Slurm here; cvs run acceptance tests this machine");
+    ensure!(
+        !run_dir.join("run.json").exists(),
+        "{} already holds a run; give a fresh --out",
+        run_dir.display()
+    );
+    let (ladder, supervisor) = (Ladder::new(&of_run, &run_dir)?, Supervisor::new(of_run.timeout())?);
+    let requests = ladder.requests();
+    for request in ladder
+        .due()
+        .map(|(index, _)| &requests[index])
+        .filter(|request| !request.suite.is_some_and(|suite| suite.is_rccl()))
+    {
+        if let (code @ 1.., _) = Job::new(request, &run_dir, None, &supervisor)?.check()? {
+            return Ok(code);
+        }
+    }
+    // The rest of what RCCL refuses depends on the job.
+    of_run.run.config_file(&run_dir)?.as_ref().map(cvs_suites::Overrides::load).transpose()?;
+    let others = named.as_deref().map(all_but).transpose()?.filter(|others| !others.is_empty());
+    if !flags.run.dry_run {
+        ladder.begin(None)?;
+    }
+    let (mut chain, mut code) = (Chain::read(&run_dir).unwrap_or_default(), 0);
+    let rungs = ladder.due().chain([(requests.len() - 1, "finish")]);
+    for (through, name) in rungs.map(|(index, name)| (Some(index), name)).chain([(None, REPORT)]) {
+        let after = chain.jobs.last().map(|(_, id)| id);
+        let command = if let Some(through) = through {
+            let words =
+                [vec!["run".into(), format!("--chained-through={through}")], request.clone()].concat();
+            // With a range, a job shrinks to the nodes that are left; with --no-kill, one whose script has died would run on.
+            let least = if after.is_none() && named.is_none() { count } else { 1 };
+            let mut command = flags
+                .sbatch(name, &run_dir, &words, after)?
+                .with([
+                    format!("--nodes={least}-{count}"),
+                    format!("--time={}", time_limit(flags.level, name)),
+                ])
+                // With --ntasks-per-node, Slurm would give only the fewest nodes.
+                .with(["--exclusive", "--mem=0", "--signal=B:USR1@60"])
+                .with(others.iter().map(|others| format!("--exclude={others}")))
+                .with(&flags.for_sbatch);
+            command.set.extend(named.iter().map(|nodes| ("CVS_EXPECT".into(), hostlist::fold(nodes))));
+            command
+        } else {
+            flags
+                .sbatch(name, &run_dir, &[REPORT.into(), run_dir.display().to_string()], after)?
+                .with(["--nodes=1", "--time=15"])
+        };
+        // The first job must find the others' ids when it starts.
+        let command = command.with(after.is_none().then_some("--hold"));
+        let reply = if flags.run.dry_run { Ok(name.to_uppercase()) } else { ask(&command) };
+        match reply.map(|reply| reply.trim().split(';').next().unwrap_or_default().to_owned()) {
+            Ok(id) => {
+                say(&if flags.run.dry_run { shell_line(&command) } else { format!("{name}: job {id}") });
+                chain.jobs.push((name.into(), id));
+            }
+            Err(error) if chain.jobs.is_empty() => {
+                ["run.json", FILE].iter().for_each(|file| drop(std::fs::remove_file(run_dir.join(file))));
+                return Err(error);
+            }
+            Err(error) => {
+                code = terminal::complain(&format!("cvs: {name} was not submitted"), &error, INCOMPLETE)
+            }
+        }
+    }
+    if !flags.run.dry_run {
+        chain.write(&run_dir)?;
+        ask(&CommandLine::new(["scontrol", "release", &chain.jobs[0].1]))?;
+        say(&format!(
+            "`cvs status {0}` shows how far it is. The verdict will be in {0}/report.log, and the page beside it.",
+            run_dir.display()
+        ));
+    }
+    Ok(code)
+}

@@ -1,0 +1,87 @@
+//! CVS's `preflight` section, as host checks and perftest's test of connectivity.
+
+use anyhow::Result;
+use cvs_model::config::{ConfigFile, Section, value};
+
+use super::Config;
+
+/// CVS's cases, and the host checks that do the work of each.
+pub const CASES: [(&str, &[&str]); 6] = [
+    (REACHABILITY, &["kernel_version"]),
+    (NODE_CHECKS[0], &["pci_accelarators", "gpu_driver_version", "device_access"]),
+    (NODE_CHECKS[1], &["rocm_version"]),
+    (RDMA_CHECKS[0], &["rdma_port_state"]),
+    (RDMA_CHECKS[1], &["rdma_gid"]),
+    (CONNECTIVITY, &[]),
+];
+const REACHABILITY: &str = "test_node_reachability";
+const NODE_CHECKS: [&str; 2] = ["test_node_health", "test_rocm_version_consistency"];
+const RDMA_CHECKS: [&str; 3] = ["test_interface_name_consistency", "test_gid_consistency", CONNECTIVITY];
+pub const CONNECTIVITY: &str = "test_rdma_connectivity";
+
+pub struct Preflight {
+    pub host: Config,
+    /// Those that are turned on.
+    pub cases: Vec<&'static str>,
+}
+
+impl Default for Preflight {
+    fn default() -> Preflight {
+        Preflight { host: Config::default(), cases: CASES.map(|(name, _)| name).into() }
+    }
+}
+
+fn is_on(section: Option<&mut Section>, key: &'static str) -> Result<bool> {
+    Ok(section.map(|section| section.get(key, value::boolean)).transpose()?.flatten() == Some(true))
+}
+
+pub fn load(file: &ConfigFile) -> Result<Option<Preflight>> {
+    let Some(mut top) = file.top().section("preflight")? else { return Ok(None) };
+    let (mut preflight, mut unmet) = (Preflight::default(), Vec::new());
+    if let Some(mut node) = top.section("node_check")? {
+        if node.get("enabled", value::boolean)? == Some(false) {
+            preflight.cases.retain(|case| !NODE_CHECKS.contains(case));
+        } else {
+            preflight.host.gpu_count = node.get("gpus_per_node", value::count)?;
+            preflight.host.rocm_version = node.get("expected_rocm_version", value::text)?;
+        }
+    }
+    if let Some(mut links) = top.section("connectivity_check")? {
+        if let Some(mut rdma) = links.section("rdma")? {
+            if rdma
+                .get("connectivity_mode", value::one_of(&["basic", "full_mesh", "skip"]))?
+                .is_some_and(|mode| mode == "skip")
+            {
+                preflight.cases.retain(|case| !RDMA_CHECKS.contains(case));
+            } else {
+                preflight.host.rdma_devices =
+                    rdma.list("interfaces", value::words)?.map(|lists| lists.concat());
+                preflight.host.gid_index = rdma.get("gid_index", value::count)?;
+            }
+        }
+        if let Some(mut ifoe) = links.section("ifoe")? {
+            let asked = [
+                is_on(Some(&mut ifoe), "fabric_checks")?,
+                is_on(ifoe.section("l2ping")?.as_mut(), "enabled")?,
+                is_on(ifoe.section("transferbench")?.as_mut(), "enabled")?,
+            ];
+            unmet.extend(asked.contains(&true).then_some("ifoe"));
+        }
+    }
+    for name in ["node_smoke", "tier3_info"] {
+        let mode = top
+            .section(name)?
+            .map(|mut section| section.get("connectivity_mode", value::text))
+            .transpose()?
+            .flatten();
+        unmet.extend(mode.filter(|mode| !mode.eq_ignore_ascii_case("skip")).map(|_| name));
+    }
+    // To pass over a test that was asked for would be a false pass.
+    if !unmet.is_empty() {
+        return Err(top.complaint(&format!(
+            "we have no test for {}; turn it off, and see cvs run health",
+            unmet.join(" or ")
+        )));
+    }
+    Ok(Some(preflight))
+}

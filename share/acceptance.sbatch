@@ -1,0 +1,34 @@
+#!/bin/bash
+# Runs every suite in turn, as far as --level says, and writes one RUN_DIR/report.html.
+#
+#   sbatch -N8 -p PARTITION -A ACCOUNT share/acceptance.sbatch [--level quick|standard|burn-in] [--sign-off FILE] [--out RUN_DIR]
+#
+# $CVS_PROFILE names a file of your site's modules and mpirun settings, such as sbatch/aac.profile.
+#
+#SBATCH --job-name=cvs-acceptance
+#SBATCH --ntasks-per-node=1
+#SBATCH --exclusive
+#SBATCH --mem=0
+# Burn-in needs about a day: add --time to sbatch.
+#SBATCH --time=480
+#SBATCH --no-kill
+#SBATCH --no-requeue
+#SBATCH --signal=B:USR1@60
+
+# A job that was submitted from inside srun inherits this, and would pass for a step.
+unset SLURM_STEP_ID
+
+if [ -n "${CVS_PROFILE-}" ]; then
+    # shellcheck source=sbatch/aac.profile
+    . "$CVS_PROFILE" || { echo "cannot use the profile $CVS_PROFILE; its error is above" >&2; exit 2; }
+fi
+
+# $0 is Slurm's copy of this script, so Slurm is asked where the original is. Our directory is found
+# by cvs-report, because other programs are also called cvs.
+script=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o)
+report=$(PATH=${CVS_HOME:+$CVS_HOME/bin:}$PATH command -v cvs-report)
+for cvs in "${report%-report}" "$(dirname "${script%%.sbatch*}")/../share/cvs" "$SLURM_SUBMIT_DIR/share/cvs"; do
+    [ -x "$cvs" ] && exec "$cvs" run acceptance "$@"
+done
+echo "cvs was not found: set CVS_HOME, add its directory to PATH, or submit from a built checkout" >&2
+exit 2

@@ -1,0 +1,169 @@
+//! The ladder, in one job and as a chain.
+
+use serde_json::json;
+
+use crate::support::lab::{self, JOB};
+use crate::support::tree::Tree;
+use crate::support::{Scratch, checkout, entries, node_statuses, places};
+
+/// The lab's links are slow, and its nodes share two cores.
+fn equip(scratch: &Scratch) {
+    let rccl = json!({"mpi_params": {"no_of_local_ranks": 1}, "rccl_test_params": {"start_msg_size": "1K", "end_msg_size": "2K"}});
+    scratch.write("lab.json", json!({"fabric": {"tests": ["bw"], "bsize": "512K", "biters": 4, "unidirectional": true}, "rccl": rccl}).to_string());
+    scratch
+        .sh("mkdir -p rccl-tests/build; ln target/debug/rccl-tests-stand-in rccl-tests/build/all_reduce_perf")
+        .exits(0);
+}
+
+/// The suites in which the node passed something.
+fn passed(scratch: &Scratch, node: &str) -> Vec<String> {
+    let rows = scratch.rows("run").into_iter().filter(|row| row["node"] == node && row["status"] == "pass");
+    std::collections::BTreeSet::from_iter(rows.map(|row| row["suite"].clone())).into_iter().collect()
+}
+
+#[test]
+fn p35_one_sbatch_names_a_slow_node_and_a_dead_one_and_the_others_pass_every_rung() {
+    let Some(scratch) = lab::scratch() else { return };
+    equip(&scratch);
+    let script = format!("{JOB}; slurm-lab slow node03 30; slurm-lab kill node05; job -N6 share/acceptance.sbatch --level quick --out run --config lab.json --timeout 20 &
+         until grep -qs ^Report: job.log || ! kill -0 $!; do sleep 0.2; done; cat job.log");
+    lab::run(&scratch, "--nodes 6 --rate 100", &script).says("FAIL: 2 things to fix");
+    assert_eq!(scratch.sh("cvs-report run --exclude").exits(1).stdout, "node[03,05]\n");
+    assert_eq!(node_statuses(&scratch.report("run")), ["pass", "pass", "fail", "pass", "fail", "pass"]);
+    assert_eq!(passed(&scratch, "node06"), ["fabric", "hostcheck", "rccl"]);
+    scratch
+        .sh("cvs status run")
+        .exits(0)
+        .says("rccl             without node03: it was left out")
+        .says("train            skipped: --level quick");
+}
+
+#[test]
+fn a_chain_survives_the_death_of_its_batch_host_and_shrinks_to_the_rest() {
+    let Some(scratch) = lab::scratch() else { return };
+    equip(&scratch);
+    let script = "slurm-lab slow node03 30
+        $AS_USER cvs submit hostcheck fabric rccl -w 'node[01-05]' -p lab --level quick --out run --config lab.json --timeout 20 || exit
+        until ls run/steps/fabric-*/plan.json &>/dev/null; do [ -n \"$(squeue -h)\" ] || exit; sleep 0.05; done
+        slurm-lab kill node01; cvs status run; scontrol update nodename=node01 state=down reason=test
+        until grep -qs ^Report: run/report.log || [ -z \"$(squeue -h -t PD,R)\" ]; do sleep 0.2; done; tail -n 40 run/*.log";
+    let ran = lab::run(&scratch, "--nodes 6 --rate 100", script)
+        .exits(0)
+        .says("running from node01")
+        .says("PENDING (Dependency)")
+        .says("Report: ");
+    assert_eq!(scratch.sh("cvs-report run --exclude").stdout, "node[01,03]\n", "{}", ran.stdout);
+    assert_eq!(
+        node_statuses(&scratch.report("run")),
+        ["fail", "pass", "fail", "pass", "pass"],
+        "{}",
+        ran.stdout
+    );
+    assert_eq!(passed(&scratch, "node05"), ["fabric", "hostcheck", "rccl"]);
+}
+
+#[test]
+fn a_lab_with_no_gpu_passes_but_not_as_a_sign_off_of_gpus_and_the_gate_starts_a_job_on_it() {
+    let Some(scratch) = lab::scratch() else { return };
+    scratch.write("bought.json", json!({"sign_off": {"hosts": [{"nodes": "node[01-03]", "gpus": 8}], "required": [{"case": "health/gpu", "limit": 1}]}}).to_string());
+    let script = format!(
+        "{JOB}; job -N2 share/acceptance.sbatch --level quick --out run || exit
+         job -N2 share/acceptance.sbatch hostcheck --sign-off bought.json --out signed; echo signed $?
+         job -N2 sbatch/gated-job.sbatch 2 sh -c 'echo started on $SLURMD_NODENAME'
+         cvs submit -N2 -A team --qos high --reservation r --dry-run"
+    );
+    let ran = lab::run_shared(&scratch, "--nodes 2 --rate 0", &script)
+        .exits(0)
+        .says("PASS: 2 nodes")
+        .says("signed 1")
+        .says("started on node02");
+    ran.says("--account=team --reservation=r --qos=high --nodes=1 --time=15");
+    assert!(scratch.read("run/report.html").contains("This is not a sign-off"));
+    assert_eq!(
+        entries(&scratch.report("signed"), "findings"),
+        ["cluster node01,node02: it has 0 GPUs, of 8 that were bought"]
+    );
+    assert_eq!(node_statuses(&scratch.report("signed")), ["fail", "fail", "unknown"]);
+}
+
+#[test]
+fn a_sign_off_is_incomplete_for_an_absent_host_a_skipped_case_or_no_limit_unless_waived() {
+    let scratch = Scratch::new();
+    scratch.sh("synthetic-run 4 run --healthy").exits(0);
+    let judge = |nodes: &str, model: &str, required: serde_json::Value, waivers: serde_json::Value| {
+        let hosts = json!([{"nodes": nodes, "gpus": 8, "gpu_model": model, "nics": 8}]);
+        scratch.write(
+            "s.json",
+            json!({"sign_off": {"hosts": hosts, "required": required}, "waivers": waivers}).to_string(),
+        );
+        scratch.sh("cvs-report run --sign-off s.json")
+    };
+    let (all, none, bandwidth) = (
+        "node[00001-00004]",
+        || json!([]),
+        |limit: u32| json!([{"case": "hostcheck"}, {"case": "fabric/bw", "limit": limit}]),
+    );
+    judge(all, "mi300x", bandwidth(45000), none()).exits(0);
+    assert!(scratch.read("run/report.html").contains("Held to the sign-off s.json"));
+    judge(all, "MI300X", bandwidth(50000), none())
+        .exits(1)
+        .says("all nodes")
+        .says("misses 50000 MB/s (the sign-off)");
+    judge(all, "MI355X", none(), none()).exits(1).says("it has 0 MI355X GPUs, of 8");
+    judge(all, "MI300X", json!([{"case": "fabric/lat"}]), none())
+        .exits(3)
+        .says("the sign-off has no limit for it");
+    judge(all, "MI300X", json!([{"case": "fabric/lat", "limit": 5, "variant": "other"}]), none())
+        .exits(3)
+        .says("has a limit, and no value");
+    judge(all, "MI300X", json!([{"case": "rccl"}]), none())
+        .exits(3)
+        .says("rccl is required, and was skipped or not run");
+    judge(
+        all,
+        "MI300X",
+        json!([{"case": "rccl"}]),
+        json!([{"check": "sign_off/required", "reason": "later"}]),
+    )
+    .exits(0);
+    judge("node[00001-00005]", "MI300X", none(), none()).exits(3).says("node00005 [hosts]: it was bought");
+    judge("node[00001-00005]", "MI300X", none(), json!([{"nodes": "node00005", "reason": "in transit"}]))
+        .exits(0)
+        .says("in transit");
+    judge(all, "MI300X", json!([{"case": "fabric/bw", "limt": 1}]), none())
+        .exits(2)
+        .says("did you mean \"limit\"");
+}
+
+#[test]
+fn the_quick_level_takes_under_ten_minutes_at_any_size_and_the_others_longer() {
+    let scratch = Scratch::new();
+    let tools = format!(
+        "for tool in rvs TransferBench; do cp {} target/debug/$tool; done",
+        checkout().join("tests/stand-ins/burn-in").display()
+    );
+    scratch.sh(&tools).exits(0);
+    let minutes = |level: &str, nodes: u32| {
+        let plan = scratch
+            .sh(&format!("cvs run acceptance --level {level} --dry-run --expect 'n[1-{nodes}]'"))
+            .exits(0)
+            .says(&format!("of {nodes} ranks"))
+            .stdout;
+        plan.trim_end().rsplit(' ').nth(1).unwrap().parse::<u32>().unwrap()
+    };
+    assert!([4, 10_000].iter().all(|&nodes| (3..10).contains(&minutes("quick", nodes))));
+    assert!([10, minutes("standard", 64), minutes("burn-in", 64)].is_sorted());
+}
+
+#[test]
+fn p6_preflight_fails_the_check_that_is_at_fault_on_a_node_with_no_gpu() {
+    let Some(scratch) = lab::scratch() else { return };
+    Tree::healthy(&scratch, "node01");
+    let config = json!({"preflight": {"node_check": {"gpus_per_node": 8}, "connectivity_check": {"rdma": {"connectivity_mode": "skip"}}}});
+    scratch.write("preflight.json", config.to_string());
+    let script = "slurm-lab on node01 mount --bind $PWD/node01/sys /sys; salloc -N2 cvs run preflight_checks --config_file preflight.json --out run";
+    lab::run_shared(&scratch, "--nodes 2", script).exits(1).says("connectivity was not asked for");
+    let report = scratch.report("run");
+    assert!(places(&report, "findings").contains(&"node node02".into()), "{report}");
+    assert!(scratch.rows("run").iter().any(|row| [&row["test"], &row["node"], &row["status"]] == ["pci_accelarators", "node02", "fail"]));
+}
