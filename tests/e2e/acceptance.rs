@@ -70,12 +70,14 @@ fn a_lab_with_no_gpu_passes_but_not_as_a_sign_off_of_gpus_and_the_gate_starts_a_
         "{JOB}; job -N2 share/acceptance.sbatch --level quick --out run || exit
          job -N2 share/acceptance.sbatch hostcheck --sign-off bought.json --out signed; echo signed $?
          job -N2 sbatch/gated-job.sbatch 2 sh -c 'echo started on $SLURMD_NODENAME'
+         scontrol update nodename=node02 state=drain reason=fan; cvs submit -w 'node[01-02]' --dry-run | grep -m1 -o -e '--nodes=.*48hours'
          cvs submit -N2 -A team --qos high --reservation r --dry-run"
     );
     let ran = lab::run_shared(&scratch, "--nodes 2 --rate 0", &script)
         .exits(0)
         .says("PASS: 2 nodes")
         .says("signed 1")
+        .says("--nodes=1-2 --time=240 --exclusive")
         .says("started on node02");
     ran.says("--account=team --reservation=r --qos=high --nodes=1 --time=15");
     assert!(scratch.read("run/report.html").contains("This is not a sign-off"));

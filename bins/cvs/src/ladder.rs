@@ -119,9 +119,8 @@ impl<'a> Ladder<'a> {
             ..self.flags.clone()
         };
         // The host checks save the waivers for all.
-        flags.run.config.take_if(|_| {
-            !is_configured && !(self.rungs.is_empty() && file.is_some_and(|file| file.has("waivers")))
-        });
+        let saves_waivers = self.rungs.is_empty() && file.is_some_and(|file| file.has("waivers"));
+        flags.run.config.take_if(|_| !is_configured && !saves_waivers);
         flags.rails.retain(|_| suite.is_fabric());
         flags.ranks.take_if(|_| !suite.is_fabric());
         self.rungs.push(Rung { flags, skip, is_owed: is_configured });

@@ -22,6 +22,8 @@ use crate::suites::ACCEPTANCE;
 
 const FILE: &str = "ladder.json";
 const REPORT: &str = "report";
+/// Should a node go down while the first job waits for it, the second takes over after this.
+const LONGEST_WAIT: &str = "--deadline=now+48hours";
 
 #[derive(clap::Args)]
 #[command(
@@ -238,6 +240,15 @@ pub fn run(flags: &Flags) -> Result<u8> {
     // The rest of what RCCL refuses depends on the job.
     of_run.run.config_file(&run_dir)?.as_ref().map(cvs_suites::Overrides::load).transpose()?;
     let others = named.as_deref().map(all_but).transpose()?.filter(|others| !others.is_empty());
+    // The first job waits for nodes that are only busy.
+    let awaited = match &named {
+        Some(nodes) => slurm::members()?
+            .iter()
+            .filter(|node| node.is_in_service() && nodes.contains(&node.name))
+            .count()
+            .max(1),
+        None => count,
+    };
     if !flags.run.dry_run {
         ladder.begin(None)?;
     }
@@ -249,7 +260,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
             let words =
                 [vec!["run".into(), format!("--chained-through={through}")], request.clone()].concat();
             // With a range, a job shrinks to the nodes that are left; with --no-kill, one whose script has died would run on.
-            let least = if after.is_none() && named.is_none() { count } else { 1 };
+            let least = if after.is_none() { awaited } else { 1 };
             let mut command = flags
                 .sbatch(name, &run_dir, &words, after)?
                 .with([
@@ -258,6 +269,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
                 ])
                 // With --ntasks-per-node, Slurm would give only the fewest nodes.
                 .with(["--exclusive", "--mem=0", "--signal=B:USR1@60"])
+                .with((after.is_none() && named.is_some()).then_some(LONGEST_WAIT))
                 .with(others.iter().map(|others| format!("--exclude={others}")))
                 .with(&flags.for_sbatch);
             command.set.extend(named.iter().map(|nodes| ("CVS_EXPECT".into(), hostlist::fold(nodes))));
