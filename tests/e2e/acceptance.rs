@@ -70,14 +70,17 @@ fn a_lab_with_no_gpu_passes_but_not_as_a_sign_off_of_gpus_and_the_gate_starts_a_
         "{JOB}; job -N2 share/acceptance.sbatch --level quick --out run || exit
          job -N2 share/acceptance.sbatch hostcheck --sign-off bought.json --out signed; echo signed $?
          job -N2 sbatch/gated-job.sbatch 2 sh -c 'echo started on $SLURMD_NODENAME'
-         scontrol update nodename=node02 state=drain reason=fan; cvs submit -w 'node[01-02]' --dry-run | grep -m1 -o -e '--nodes=.*48hours'
-         cvs submit -N2 -A team --qos high --reservation r --dry-run"
+         scontrol update nodename=node02 state=drain reason=fan; cvs submit -w 'node[01-02]' --dry-run | grep -m1 -o -e '--nodes=.*minutes'
+         cvs submit -N2 -A team --qos high --reservation r --dry-run
+         cvs submit hostcheck -N2 --level quick --out short && scancel $(squeue -h -n cvs-hostcheck -o %i)
+         while [ -n \"$(squeue -h)\" ]; do sleep 0.2; done; cat short/report.log"
     );
     let ran = lab::run_shared(&scratch, "--nodes 2 --rate 0", &script)
         .exits(0)
         .says("PASS: 2 nodes")
         .says("signed 1")
         .says("--nodes=1-2 --time=240 --exclusive")
+        .says("the run has 1 of the 2 nodes that were asked for")
         .says("started on node02");
     ran.says("--account=team --reservation=r --qos=high --nodes=1 --time=15");
     assert!(scratch.read("run/report.html").contains("This is not a sign-off"));
@@ -86,6 +89,11 @@ fn a_lab_with_no_gpu_passes_but_not_as_a_sign_off_of_gpus_and_the_gate_starts_a_
         ["cluster node01,node02: it has 0 GPUs, of 8 that were bought"]
     );
     assert_eq!(node_statuses(&scratch.report("signed")), ["fail", "fail", "unknown"]);
+    scratch.write(
+        "w.json",
+        json!({"waivers": [{"check": "sign_off/hosts", "reason": "in transit"}]}).to_string(),
+    );
+    assert_eq!(node_statuses(&scratch.report("signed --config w.json")), ["fail", "fail", "waived"]);
 }
 
 #[test]
@@ -128,6 +136,14 @@ fn a_sign_off_is_incomplete_for_an_absent_host_a_skipped_case_or_no_limit_unless
         json!([{"check": "sign_off/required", "reason": "later"}]),
     )
     .exits(0);
+    judge(
+        all,
+        "MI300X",
+        json!([{"case": "fabric/bw", "limit": 1}, {"case": "fabric/bw", "variant": "other"}]),
+        none(),
+    )
+    .exits(3)
+    .says("fabric/bw other is required, and has no value");
     judge("node[00001-00005]", "MI300X", none(), none()).exits(3).says("node00005 [hosts]: it was bought");
     judge("node[00001-00005]", "MI300X", none(), json!([{"nodes": "node00005", "reason": "in transit"}]))
         .exits(0)
@@ -135,6 +151,33 @@ fn a_sign_off_is_incomplete_for_an_absent_host_a_skipped_case_or_no_limit_unless
     judge(all, "MI300X", json!([{"case": "fabric/bw", "limt": 1}]), none())
         .exits(2)
         .says("did you mean \"limit\"");
+    scratch.sh("rm -r run/steps/fabric-[1-7]").exits(0);
+    judge(all, "MI300X", bandwidth(45000), none()).exits(3).says("a value for only 1 of 8 NICs");
+    scratch.sh(r#"sed -i 's/"named": \[/&"memlock"/' run/steps/hostcheck/plan.json"#).exits(0);
+    judge(all, "MI300X", json!([{"case": "hostcheck"}]), none()).exits(3).says("only some of it was run");
+}
+
+#[test]
+fn a_ladder_keeps_the_terms_and_the_choices_of_its_config() {
+    let scratch = Scratch::new();
+    scratch.write("bought.json", json!({"sign_off": {"hosts": [{"nodes": "absent"}]}}).to_string());
+    scratch
+        .sh("cvs run acceptance health --level quick --config bought.json --out run")
+        .exits(3)
+        .says("absent [hosts]: it was bought");
+    scratch.write(
+        "site.json",
+        json!({"fabric": {"soak": "8h"}, "rccl": {"rccl_collective": ["gather_perf"]}}).to_string(),
+    );
+    let plan = |words: &str| {
+        scratch
+            .sh(&format!("cvs run acceptance {words} --config site.json --dry-run --expect 'n[1-2]'"))
+            .exits(0)
+            .stdout
+    };
+    let (soak, collectives) = (plan("fabric --level burn-in"), plan("rccl --level quick"));
+    assert!(soak.contains("=soak") && !soak.contains("--soak="), "{soak}");
+    assert!(collectives.contains("gather_perf") && !collectives.contains("all_reduce_perf"), "{collectives}");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::support::{Scratch, checkout, corpus, lab, node_statuses};
 
 fn requirements() -> Option<String> {
     let directory = std::fs::read_dir(corpus()?.join("../requirements")).unwrap();
-    Some(directory.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect())
+    Some(directory.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap() + "\n").collect())
 }
 
 #[test]

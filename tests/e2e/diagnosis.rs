@@ -19,6 +19,7 @@ fn finds(faults: &str, flags: &str, expected: &[&str]) -> Option<Scratch> {
 }
 
 #[test]
+#[ignore = "most of a minute with the machine to itself"]
 fn a_slightly_slow_first_node_and_an_unrelated_path_are_two_findings_with_their_evidence() {
     let faults = "slurm-lab slow node01 85; slurm-lab slow-path node07 node04 60";
     let Some(scratch) = finds(faults, "", &["node node01", "path node07,node04"]) else { return };

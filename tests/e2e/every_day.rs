@@ -29,6 +29,14 @@ fn a_sites_checks_cover_mounts_free_space_and_commands_with_a_limit() {
             "stuck: it did not answer within 1 s"
         ]
     );
+    scratch.write(
+        "long.json",
+        json!({"host": {"site_checks": [{"command": "sleep 60", "timeout": 90}]}}).to_string(),
+    );
+    scratch
+        .sh("cvs-hostcheck --only site_checks --config long.json --timeout 2")
+        .exits(3)
+        .says("of its 90 s");
     scratch
         .write("bad.json", json!({"host": {"site_checks": [{"mount": "/", "command": "true"}]}}).to_string());
     scratch.sh("cvs-hostcheck --config bad.json").exits(2).says("bad.json:1: host.site_checks: give one of");

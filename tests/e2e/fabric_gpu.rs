@@ -8,8 +8,8 @@ const PAIRWISE: [&str; 6] =
     ["gpu_gpu_lat", "gpu_gpu_bw", "gpu_neighbor_lat", "gpu_neighbor_bw", "nccl_lat", "nccl_bw"];
 const COLLECTIVES: [&str; 5] =
     ["nccl_bcast", "nccl_allreduce", "nccl_reduce", "nccl_allgather", "nccl_reducescatter"];
-/// The stand-in's speed is a sleep, which a busy machine stretches; its slow GPU is ten times slower.
-const LENIENT: &str = "-u 0.3 -t 1000";
+/// The stand-in's speed is a sleep, which a busy machine stretches. Its slow GPU is ten times slower, and is sought with `$TOLERANCE`.
+const LENIENT: &str = "-u ${TOLERANCE:-0.001} -t 1000";
 const FIRST: &str = "0000:a0:00.0";
 const SECOND: &str = "0000:a1:00.0";
 
@@ -86,7 +86,7 @@ fn a_faulty_gpu_is_named_and_no_other() {
     let Some(scratch) = lab::scratch().map(with_libraries) else { return };
     let script = format!(
         "run() {{ STAND_IN_GPU_FAULT=$2:node02 LD_LIBRARY_PATH=$PWD/amd $AS_USER salloc -N3 cvs run fabric --out $1 --timeout 10 -- {SMALL} {LENIENT} ${{@:3}}; }}
-         run slow-copies slow:1 -d gpumb -j 1; run slow-pairs slow:1 -d gpu_gpu_bw -z -A 1M -a 2; run slow-nccl slow:1 -d nccl_bw -A 512K
+         (TOLERANCE=0.3; run slow-copies slow:1 -d gpumb -j 1; run slow-pairs slow:1 -d gpu_gpu_bw -z -A 1M -a 2; run slow-nccl slow:1 -d nccl_bw -A 512K)
          run corrupt corrupt:1 {all} -x; run deaf deaf:1 -d gpumb; run ecc ecc:1 -d gpumb,gpu_gpu_bw,nccl_bw,nccl_reduce; run hang hang:1 -d gpumb,gpu_gpu_bw
          run lossy lossy:1 -d nccl_bw,nccl_allreduce -q; run wedged wedged:0 -d lat,gpumb
          run full full:1 -d gpumb,gpu_gpu_bw,nccl_bw,nccl_allreduce; run absent absent:0 -d gpumb,gpu_gpu_bw,nccl_allreduce",

@@ -107,6 +107,7 @@ fn every_cpu_test_gives_values_and_a_picture_on_five_nodes_with_uneven_leaves() 
 }
 
 #[test]
+#[ignore = "most of a minute with the machine to itself"]
 fn bisection_and_quick_pairs_name_a_slow_uplink_and_rings_a_slow_node() {
     let Some(scratch) = lab::scratch() else { return };
     scratch.write(

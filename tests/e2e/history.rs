@@ -48,6 +48,14 @@ fn a_baseline_catches_what_peers_cannot_and_passes_the_noise() {
         .sh("sed -i 's/\"bsize\": /&1/' slower/steps/*/plan.json; cvs-report slower --baseline good")
         .exits(3)
         .says("under other settings");
+    scratch
+        .sh(r#"sed -i 's/"rdma_mtu": null/"rdma_mtu": 256/' one/steps/hostcheck/plan.json; cvs-report one --baseline good"#)
+        .exits(1)
+        .says("[rdma_mtu]");
+    scratch
+        .sh("sed 's/\"fabric\"/\"rccl\"/' good/baseline.json >of-rccl.json; cvs-report good --baseline of-rccl.json")
+        .exits(3)
+        .says("no limit for anything that was measured");
     scratch.sh("synthetic-run 6 sick; cvs-report baseline sick; code=$?; [ ! -e sick/baseline.json ] && exit $code").exits(1);
     scratch
         .sh("echo '{\"host\": {}}' >other.json; cvs-report good --baseline other.json")

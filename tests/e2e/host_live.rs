@@ -73,7 +73,7 @@ fn evidence_stands_in_for_root_during_one_boot() {
         .exits(1)
         .says("ACS redirects peer traffic at 0000:12:00.0")
         .says("Xid");
-    scratch.sh("cvs-report run --html - | grep -c 'serial number SERIAL-123'").exits(0);
+    scratch.sh("cvs-report bundle run --node node01 --out - | tar xzO cvs-node01/README.md | grep 'serial number.*SERIAL-123'").exits(0);
     check("--evidence evidence --node node02").exits(3).says("no capture of this node");
     scratch.write("evidence/node01/proc/sys/kernel/random/boot_id", "of another boot\n");
     check("--evidence evidence").exits(3).says("saved in another boot, and is refused");

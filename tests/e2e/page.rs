@@ -132,8 +132,9 @@ fn one_slow_path_shows_among_a_million_cells() {
     assert!(page.text(".readout").starts_with("n1023 to n082"), "a quarter of the rows, around the pointer");
     page.evaluate("window.scrollTo(0, 0)");
     page.click(".series button");
-    page.point_at_canvas(2, 1);
-    assert!(page.text(".readout").starts_with("n1023 to n102"));
+    page.point_at_canvas(9, 3);
+    let readout = page.text(".readout");
+    assert!(readout.starts_with("n102") && readout.contains(" to n101"), "{readout}");
     assert_eq!(page.complaints(), [""; 0]);
 }
 

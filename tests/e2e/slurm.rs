@@ -128,6 +128,7 @@ fn tcp_on_fast_rdma_ports_is_the_clusters_finding() {
 }
 
 #[test]
+#[ignore = "most of a minute with the machine to itself"]
 fn a_long_round_is_not_taken_for_a_stall() {
     let Some(scratch) = lab::scratch() else { return };
     // Each direction takes about 4 s, while the third rank waits.

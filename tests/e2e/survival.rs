@@ -161,6 +161,6 @@ fn a_run_that_is_interrupted_before_its_launch_does_not_pass_on_earlier_results(
     // The pipe holds the check of the config until the signal has been sent.
     let script = r#"cvs run hostcheck os_release --out run || exit 9; mkfifo c.json
         cvs run hostcheck --config c.json --out run & exec 3>c.json
-        kill $!; echo '{"host": {}}' >&3; exec 3>&-; wait $!"#;
+        kill $!; rm c.json; echo '{"host": {}}' | tee c.json >&3; exec 3>&-; wait $!"#;
     Scratch::new().sh(script).exits(3).says("hostcheck was not started");
 }

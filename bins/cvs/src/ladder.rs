@@ -15,6 +15,7 @@ use cvs_model::rundir::{self, Run};
 use cvs_model::terminal::{remark, say};
 use cvs_model::text::{counted, suggestion};
 use cvs_suites::hostcheck::{self, inventory, preflight};
+use cvs_suites::{fabric, rccl, train};
 
 use crate::flags::Flags;
 use crate::job::Job;
@@ -27,6 +28,8 @@ pub const RUNGS: [&str; 8] =
 /// What an estimate adds to the binaries' own: for the roll call and the start of each launch.
 const SECONDS_A_LAUNCH: f64 = 10.0;
 const USUAL_RAILS: f64 = 8.0;
+/// The sections of a config that belong to no suite.
+const TERMS: [&str; 3] = ["waivers", "baseline", "sign_off"];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Level {
@@ -72,13 +75,28 @@ pub struct Ladder<'a> {
 
 fn sections(suite: &Suite) -> &'static [&'static str] {
     match suite.recorded_name() {
-        "hostcheck" => &["host", "preflight", "waivers", "baseline", "sign_off"],
+        "hostcheck" => &["host", "preflight"],
         "health" => &["health", "agfhc", "transferbench", "rvs"],
         "fabric" => &["fabric"],
         "ibperf" => &["ibperf"],
         "rccl" => &["rccl"],
         _ => &["train", "config", "model_params", "training"],
     }
+}
+
+/// Takes out what the level chose and the config chooses too.
+fn yield_to(file: &ConfigFile, rung: &mut Flags) -> Result<()> {
+    let has_cases = match rung.suite.map(Suite::recorded_name) {
+        Some(fabric::SUITE) => {
+            let config = fabric::Config::load(file)?.unwrap_or_default();
+            rung.passed_on.retain(|_| config.soak.is_none() && config.tests.is_empty());
+            !config.tests.is_empty()
+        }
+        Some(rccl::SUITE) => rccl::Config::load(file)?.is_some_and(|config| config.programs.is_some()),
+        suite => suite == Some(train::SUITE),
+    };
+    rung.cases.retain(|_| !has_cases);
+    Ok(())
 }
 
 /// A run that began as a ladder goes on as one.
@@ -118,9 +136,10 @@ impl<'a> Ladder<'a> {
             level: None,
             ..self.flags.clone()
         };
-        // The host checks save the waivers for all.
-        let saves_waivers = self.rungs.is_empty() && file.is_some_and(|file| file.has("waivers"));
-        flags.run.config.take_if(|_| !is_configured && !saves_waivers);
+        // The first rung saves them for all.
+        let saves_terms =
+            self.rungs.is_empty() && file.is_some_and(|file| TERMS.iter().any(|section| file.has(section)));
+        flags.run.config.take_if(|_| !is_configured && !saves_terms);
         flags.rails.retain(|_| suite.is_fabric());
         flags.ranks.take_if(|_| !suite.is_fabric());
         self.rungs.push(Rung { flags, skip, is_owed: is_configured });
@@ -145,8 +164,7 @@ impl<'a> Ladder<'a> {
             }
             let skip = words.is_none().then(|| format!("--level {} goes without it", level.name()));
             let rung = self.add(&format!("{name} {}", words.unwrap_or_default()), file, skip)?;
-            // A config of training has cases of its own.
-            rung.flags.cases.retain(|_| name != "train" || !rung.is_owed);
+            file.filter(|_| rung.is_owed).map(|file| yield_to(file, &mut rung.flags)).transpose()?;
             rung.is_owed |= !named.is_empty();
         }
         Ok(())
@@ -230,15 +248,15 @@ impl<'a> Ladder<'a> {
         Ok(0)
     }
 
-    /// From now on the run is incomplete until every rung has had its turn.
-    pub fn begin(&self, allocation: Option<&Allocation>) -> Result<()> {
+    /// From now on the run is incomplete until every rung has had its turn, on `least_nodes` or more.
+    pub fn begin(&self, allocation: Option<&Allocation>, least_nodes: usize) -> Result<()> {
         if self.flags.chained_through.is_some() {
             return allocation.map_or(Ok(()), |job| Chain::keep_to(self.run_dir, job));
         } else if !self.run_dir.join("run.json").exists() {
             let suites = BTreeSet::from_iter(
                 self.rungs.iter().filter_map(|rung| Some(rung.flags.suite?.recorded_name().to_owned())),
             );
-            rundir::expect(self.run_dir, suites.into_iter().collect())?;
+            rundir::expect(self.run_dir, suites.into_iter().collect(), least_nodes)?;
         }
         let request = self.flags.request(self.flags.suite.context("a ladder is a suite")?)?;
         Chain { request, ..Chain::read(self.run_dir).unwrap_or_default() }.write(self.run_dir)

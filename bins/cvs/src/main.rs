@@ -130,7 +130,7 @@ fn main() -> ExitCode {
         Command::Config(configs::Command::Check { files }) => Ok(configs::check(&files)),
         Command::Expect { suites, out } => {
             let names = BTreeSet::from_iter(suites.iter().map(|suite| suite.recorded_name().to_owned()));
-            rundir::expect(&out, names.into_iter().collect()).map(|()| 0)
+            rundir::expect(&out, names.into_iter().collect(), 0).map(|()| 0)
         }
         Command::Report(flags) => flags.to("cvs-report", None),
         Command::Generate { what: Some(Product::ClusterJson(flags)) } => cluster_file::generate(&flags),

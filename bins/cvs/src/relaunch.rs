@@ -230,6 +230,8 @@ impl<'a> Relaunch<'a> {
             .with(nodes)
             .with(self.continues.then(|| format!("--resume-since={}", self.since())));
         let status = self.job.supervisor.delegate(&program)?;
+        // A driver that is told to stop ends in good order.
+        ensure!(!self.job.supervisor.is_interrupted(), INTERRUPTED);
         ensure!(status == 0, "{} ended with status {status}", self.job.suite.binary);
         Ok(())
     }

@@ -95,7 +95,7 @@ fn measure(flags: &Flags, run_dir: &Path) -> Result<u8> {
     if checked != 0 || flags.is_dry_run() {
         return Ok(checked);
     }
-    ladder.iter().try_for_each(|ladder| ladder.begin(allocation.as_ref()))?;
+    ladder.iter().try_for_each(|ladder| ladder.begin(allocation.as_ref(), 0))?;
     let mut is_whole = true;
     for (index, job) in jobs.iter().enumerate() {
         if supervisor.is_interrupted() {

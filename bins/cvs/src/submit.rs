@@ -22,8 +22,8 @@ use crate::suites::ACCEPTANCE;
 
 const FILE: &str = "ladder.json";
 const REPORT: &str = "report";
-/// Should a node go down while the first job waits for it, the second takes over after this.
-const LONGEST_WAIT: &str = "--deadline=now+48hours";
+/// In minutes, for all jobs together. Slurm would keep a job whose nodes are down waiting for ever, and the report behind it.
+const LONGEST_WAIT: u32 = 48 * 60;
 
 #[derive(clap::Args)]
 #[command(
@@ -250,9 +250,10 @@ pub fn run(flags: &Flags) -> Result<u8> {
         None => count,
     };
     if !flags.run.dry_run {
-        ladder.begin(None)?;
+        ladder.begin(None, flags.nodes.unwrap_or_default() as usize)?;
     }
     let (mut chain, mut code) = (Chain::read(&run_dir).unwrap_or_default(), 0);
+    let mut deadline = LONGEST_WAIT;
     let rungs = ladder.due().chain([(requests.len() - 1, "finish")]);
     for (through, name) in rungs.map(|(index, name)| (Some(index), name)).chain([(None, REPORT)]) {
         let after = chain.jobs.last().map(|(_, id)| id);
@@ -261,6 +262,8 @@ pub fn run(flags: &Flags) -> Result<u8> {
                 [vec!["run".into(), format!("--chained-through={through}")], request.clone()].concat();
             // With a range, a job shrinks to the nodes that are left; with --no-kill, one whose script has died would run on.
             let least = if after.is_none() { awaited } else { 1 };
+            // Twice, since a job is given up once its time limit no longer fits, and the next must still have time to start.
+            deadline += 2 * time_limit(flags.level, name);
             let mut command = flags
                 .sbatch(name, &run_dir, &words, after)?
                 .with([
@@ -269,7 +272,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
                 ])
                 // With --ntasks-per-node, Slurm would give only the fewest nodes.
                 .with(["--exclusive", "--mem=0", "--signal=B:USR1@60"])
-                .with((after.is_none() && named.is_some()).then_some(LONGEST_WAIT))
+                .with([format!("--deadline=now+{deadline}minutes")])
                 .with(others.iter().map(|others| format!("--exclude={others}")))
                 .with(&flags.for_sbatch);
             command.set.extend(named.iter().map(|nodes| ("CVS_EXPECT".into(), hostlist::fold(nodes))));

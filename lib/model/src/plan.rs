@@ -13,6 +13,9 @@ pub struct Manifest {
     pub suites: Vec<String>,
     /// Empty where the run was announced before it had nodes: those of its steps are then expected.
     pub nodes: Vec<String>,
+    /// How many nodes such a run was asked to have, if that was said.
+    #[serde(default)]
+    pub least_nodes: usize,
 }
 
 /// `launch.json`: written before anything starts, so that a step which never starts is still expected.

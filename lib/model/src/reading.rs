@@ -23,6 +23,8 @@ pub enum GapKind {
     Forbidden,
     /// The read failed, blocked or gave rubbish.
     Failed,
+    /// We gave up for a reason of our own, which says nothing of the node.
+    GivenUp,
 }
 
 impl Gap {

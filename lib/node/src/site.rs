@@ -1,23 +1,32 @@
 //! A site's own checks. They run side by side, and none is awaited beyond its limit.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
 use cvs_model::host::{Probe, Sighting, SiteCheck};
 use cvs_model::reading::{Gap, GapKind, Reading};
 use cvs_model::text::shortened;
 
 use crate::child::{Child, CommandLine, Event, shell_status};
 
-fn look(probe: &Probe, limit: Duration) -> Result<Sighting> {
+fn look(probe: &Probe, limit: Duration, late: Gap) -> Reading<Sighting> {
+    let ours = |error: String| Gap::new(GapKind::GivenUp, error);
     match probe {
         Probe::Directory { path, .. } => {
+            let its_own = |error: io::Error| {
+                let is_denied = error.kind() == io::ErrorKind::PermissionDenied;
+                Gap::new(
+                    if is_denied { GapKind::Denied } else { GapKind::Failed },
+                    format!("{path}: {error}"),
+                )
+            };
             // Going into it has an automounter mount it.
-            let real = std::fs::canonicalize(format!("{path}/.")).with_context(|| path.clone())?;
-            let (room, mounts) =
-                (nix::sys::statvfs::statvfs(&real)?, std::fs::read_to_string("/proc/self/mounts")?);
+            let real = std::fs::canonicalize(format!("{path}/.")).map_err(its_own)?;
+            let room = nix::sys::statvfs::statvfs(&real).map_err(|error| its_own(error.into()))?;
+            let mounts =
+                std::fs::read_to_string("/proc/self/mounts").map_err(|error| ours(error.to_string()))?;
             let wanted = real.display().to_string().replace(' ', "\\040");
             let is_a_mount = mounts.lines().any(|line| matches!(Vec::from_iter(line.split(' '))[..], [_, place, kind, ..] if place == wanted && kind != "autofs"));
             Ok(Sighting::Directory {
@@ -26,8 +35,9 @@ fn look(probe: &Probe, limit: Duration) -> Result<Sighting> {
             })
         }
         Probe::Command(script) => {
-            let (mut child, started, mut last_line) =
-                (Child::spawn(&CommandLine::new(["/bin/sh", "-c", script]))?, Instant::now(), String::new());
+            let mut child = Child::spawn(&CommandLine::new(["/bin/sh", "-c", script]))
+                .map_err(|error| ours(format!("{error:#}")))?;
+            let (started, mut last_line) = (Instant::now(), String::new());
             while started.elapsed() < limit {
                 match child.next(Duration::from_millis(50)) {
                     Some(Event::Stdout(line) | Event::Stderr(line)) if !line.trim().is_empty() => {
@@ -40,13 +50,22 @@ fn look(probe: &Probe, limit: Duration) -> Result<Sighting> {
                 }
             }
             child.kill();
-            anyhow::bail!(late(limit))
+            Err(late)
         }
     }
 }
 
-fn late(limit: Duration) -> String {
-    format!("it did not answer within {} s", limit.as_secs())
+fn late(check: &SiteCheck, limit: Duration) -> Gap {
+    match limit.as_secs() {
+        had if had < check.seconds.into() => Gap::new(
+            GapKind::GivenUp,
+            format!(
+                "it was given only {had} of its {} s, since all host checks must end by then",
+                check.seconds
+            ),
+        ),
+        had => Gap::new(GapKind::Failed, format!("it did not answer within {had} s")),
+    }
 }
 
 /// Starts them, and gives what waits for their results, and tells whether one is still blocked.
@@ -58,22 +77,18 @@ pub fn start(
     let start_one = |check: &SiteCheck| {
         let ((sender, receiver), probe, limit) =
             (mpsc::channel(), check.probe.clone(), Duration::from_secs(check.seconds.into()).min(most));
-        std::thread::spawn(move || {
-            sender.send(look(&probe, limit).map_err(|error| format!("{error:#}"))).is_ok()
-        });
-        (check.name.clone(), receiver, limit)
+        let gap = late(check, limit);
+        std::thread::spawn(move || sender.send(look(&probe, limit, gap)).is_ok());
+        (check.name.clone(), receiver, limit, late(check, limit))
     };
     let running = Vec::from_iter(checks.iter().map(start_one));
     move || {
         let (mut seen, mut is_blocked) = (BTreeMap::new(), false);
-        for (name, receiver, limit) in running {
+        for (name, receiver, limit, late) in running {
             let answer =
                 receiver.recv_timeout((limit + Duration::from_millis(500)).saturating_sub(started.elapsed()));
             is_blocked |= answer.is_err();
-            seen.insert(
-                name,
-                answer.unwrap_or(Err(late(limit))).map_err(|reason| Gap::new(GapKind::Failed, reason)),
-            );
+            seen.insert(name, answer.unwrap_or(Err(late)));
         }
         (seen, is_blocked)
     }

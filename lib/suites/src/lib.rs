@@ -39,6 +39,8 @@ pub const SUITES: [&str; 7] = [
 #[derive(Default)]
 pub struct Overrides {
     host: Option<hostcheck::Config>,
+    /// A baseline's, for the keys that neither the run nor `host` has.
+    usual_host: Option<hostcheck::Config>,
     terms: Terms,
     fabric: Option<fabric::Config>,
     health: Option<health::Limits>,
@@ -54,13 +56,15 @@ impl Overrides {
         let (fabric, rccl) = (fabric::Config::load(file)?, rccl::Config::load(file)?);
         let (ibperf, train) = (ibperf::Config::load(file)?, train::Config::load(file)?);
         let health = health::Config::load(file)?.map(|config| config.limits);
-        Ok(Overrides { host, terms, health, fabric, ibperf, rccl, train, notes: file.warnings() })
+        let (host, usual_host) = if file.has("baseline") { (None, host) } else { (host, None) };
+        Ok(Overrides { host, usual_host, terms, health, fabric, ibperf, rccl, train, notes: file.warnings() })
     }
 
     /// Those of a later file take the place of these, section by section.
     pub fn then(self, later: Overrides) -> Overrides {
         Overrides {
             host: later.host.or(self.host),
+            usual_host: later.usual_host.or(self.usual_host),
             terms: self.terms.then(later.terms),
             fabric: later.fabric.or(self.fabric),
             health: later.health.or(self.health),
@@ -97,9 +101,9 @@ fn of_suite<'a>(steps: &[&'a Step], suite: &str) -> Vec<&'a Step> {
         .collect()
 }
 
-fn assess_steps(steps: &[&Step], overrides: &Overrides) -> Assessment {
+fn assess_steps(steps: &[&Step], overrides: &Overrides, terms: &Terms) -> Assessment {
     let (mut assessment, of_fabric) = rayon::join(
-        || hostcheck::assess(&of_suite(steps, hostcheck::SUITE), overrides),
+        || hostcheck::assess(&of_suite(steps, hostcheck::SUITE), overrides, &terms.waivers),
         || fabric::assess(&of_suite(steps, fabric::SUITE), overrides),
     );
     assessment.absorb(health::assess(&of_suite(steps, health::SUITE), overrides));
@@ -113,8 +117,10 @@ fn assess_steps(steps: &[&Step], overrides: &Overrides) -> Assessment {
 
 /// Judges whole runs as one. Where steps repeat a check, the later one counts.
 pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
-    let steps = in_order(runs);
-    let mut assessment = assess_steps(&steps, overrides);
+    let (steps, mut damage) = (in_order(runs), Vec::new());
+    let terms = Terms::of_steps(&steps, &mut damage).then(overrides.terms.clone());
+    let mut assessment = assess_steps(&steps, overrides, &terms);
+    assessment.damage.extend(damage);
     for step in steps.iter().filter(|step| !SUITES.contains(&step.launch.suite.as_str())) {
         let suite = &step.launch.suite;
         assessment
@@ -127,12 +133,11 @@ pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
     }
     absences::apply(&steps, &mut assessment);
     repairs::apply(&steps, &mut assessment, |later| {
-        let mut since = assess_steps(later, overrides);
+        let mut since = assess_steps(later, overrides, &terms);
         absences::apply(later, &mut since);
         since
     });
     stories::join(&mut assessment);
-    let terms = Terms::of_steps(&steps, &mut assessment.damage).then(overrides.terms.clone());
     terms.apply(&steps, &mut assessment);
     finding::sort(&mut assessment.findings);
     finding::sort(&mut assessment.warnings);
@@ -147,13 +152,17 @@ pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
 /// Judges one step, whatever else the run holds.
 pub fn assess_step(mut run: Run, step: &str) -> Assessment {
     run.steps.retain(|other| other.id == step);
-    run.manifest.suites.clear();
+    (run.manifest.suites, run.manifest.least_nodes) = (Vec::new(), 0);
     assess(&[run], &Overrides::default())
 }
 
 /// What `run.json` expects and no step covers.
 fn vanished_steps(run: &Run, assessment: &mut Assessment) {
     let of_steps = BTreeSet::from_iter(run.steps.iter().flat_map(|step| &step.launch.nodes));
+    let (count, least) = (of_steps.len(), run.manifest.least_nodes);
+    assessment.damage.extend(
+        (count < least).then(|| format!("the run has {count} of the {least} nodes that were asked for")),
+    );
     let (expected, detail) = match run.manifest.nodes.is_empty() {
         true => (of_steps, "this suite was planned, and did not run on the node"),
         false => (run.manifest.nodes.iter().collect(), "its step is missing"),

@@ -122,9 +122,9 @@ fn p1_a_tool_that_crashes_hangs_prints_nothing_or_drops_a_gpu_is_no_pass_and_no_
 #[test]
 fn p12_one_bad_gpu_or_link_among_four_nodes_is_named_with_its_serial_number() {
     let Some((scratch, _)) = cluster(4) else { return };
-    scratch.write("c.json", r#"{"rvs": {"tests": [{"name": "tst_single", "fail_regex_pattern": "pass: FLASE"}, {"name": "gpup_single", "fail_regex_pattern": "simd_count"}]}}"#);
+    scratch.write("c.json", r#"{"rvs": {"tests": [{"name": "gst_single", "fail_regex_pattern": "pass: FLASE"}, {"name": "gpup_single", "fail_regex_pattern": "simd_count"}]}}"#);
     let script = "with weak weak a2a p2p scaling gst_single babel_stream pebb_single; with link link a2a; with weak-once noise a2a
-                  with fail failed tst_single test_agfhc_gfx_lvl1 level_config --config c.json; with fail health healthcheck
+                  with fail failed gst_single test_agfhc_gfx_lvl1 level_config --config c.json; with fail health healthcheck
                   STAND_IN_RVS=1.2.0 with fail old gst_single; STAND_IN_RVS=1.2.0 with none sound gst_single
                   with wrong wrong mem_test a2a; with none own gpup_single --config c.json";
     run(&scratch, 4, script);

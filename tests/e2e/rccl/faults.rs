@@ -73,6 +73,14 @@ fn an_interrupted_or_killed_run_is_incomplete_and_keeps_what_it_had() {
             .says(words)
             .says("gather_perf float on");
     }
+    // A chain's next job goes on with a rung whose launch says so.
+    let hook = "[ $0 = gather_perf ] || { kill -USR1 $(cat supervisor); sleep 5; }";
+    scratch
+        .sh(&format!(
+            "STAND_IN_HOOK='{hook}' cvs run rccl --config c.json --out late & echo $! >supervisor; wait $!"
+        ))
+        .exits(3);
+    scratch.sh("cat late/steps/*/launch.json").says("the run was interrupted");
 }
 
 #[test]

@@ -303,7 +303,7 @@ fn the_guide_configs_hold_their_own_gpu_to_its_bar_and_none_is_for_mi355x() {
             .says(&format!("is the bar of {gpu}, and these GPUs are AMD Instinct MI355X"));
     }
     scratch
-        .sh("grep -ri '\"gpu\": \"MI355' input/config_file/rccl || ls input/config_file/rccl | grep -i mi355")
+        .sh("grep -ri '\"gpu\": \"MI355' input/config_file/rccl || grep results input/config_file/rccl/*mi355*")
         .exits(1);
 }
 

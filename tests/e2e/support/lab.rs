@@ -32,5 +32,7 @@ pub fn run(scratch: &Scratch, options: &str, script: &str) -> Ran {
 pub fn run_shared(scratch: &Scratch, options: &str, script: &str) -> Ran {
     let lab = checkout().join("tests/lab/slurm-lab");
     let wrapper = Vec::from_iter([lab.to_str().unwrap()].into_iter().chain(options.split(' ')).chain(["--"]));
-    scratch.run(&wrapper, script)
+    let ran = scratch.run(&wrapper, script);
+    // The script has not begun then, so nothing of the product's is tried twice.
+    if ran.stderr.contains("slurm-lab: Slurm did not start") { scratch.run(&wrapper, script) } else { ran }
 }

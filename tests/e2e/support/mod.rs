@@ -13,6 +13,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -92,6 +93,9 @@ impl Ran {
     }
 }
 
+/// Only so that a hang fails its test, and not the whole run.
+const LONGEST_SCRIPT: Duration = Duration::from_secs(400);
+
 pub type Row = BTreeMap<String, String>;
 
 /// A directory that any user can write to, laid out as a built checkout, since ours may be in a private home.
@@ -167,9 +171,9 @@ impl Scratch {
     fn run(&self, wrapper: &[&str], script: &str) -> Ran {
         let as_user = if is_root() { "setpriv --reuid 65534 --regid 65534 --clear-groups" } else { "" };
         let mut command = Command::new("timeout");
-        // Only so that a hang fails its test, and not the whole run.
+        let started = Instant::now();
         command
-            .args(["--kill-after=5", "400"])
+            .args(["--kill-after=5", &LONGEST_SCRIPT.as_secs().to_string()])
             .args(wrapper)
             .args(["bash", "-c", script])
             .current_dir(self.0.path());
@@ -200,11 +204,13 @@ impl Scratch {
             .output()
             .unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Ran {
+        let ran = Ran {
             code: output.status.code().unwrap_or(-1),
             stdout: text(&output.stdout),
             stderr: text(&output.stderr),
-        }
+        };
+        assert!(started.elapsed() < LONGEST_SCRIPT, "it hung: {ran:?}");
+        ran
     }
 
     /// Makes `run` the sample of a suite, less its raw logs.

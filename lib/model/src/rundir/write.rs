@@ -66,6 +66,7 @@ impl StepDir {
     fn create(run_dir: &Path, id: &str, launch: &Launch) -> Result<StepDir> {
         fs::create_dir_all(run_dir)?;
         let manifest = Manifest {
+            least_nodes: 0,
             created: launch.started.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             suites: vec![launch.suite.clone()],
@@ -135,12 +136,18 @@ impl StepDir {
 }
 
 /// Starts a run that is whole only once each of `suites` has covered all of its nodes.
-pub fn expect(run_dir: &Path, suites: Vec<String>) -> Result<()> {
+pub fn expect(run_dir: &Path, suites: Vec<String>, least_nodes: usize) -> Result<()> {
     let path = run_dir.join(MANIFEST);
     ensure!(!path.exists(), "{} already holds a run; give a fresh directory", run_dir.display());
     fs::create_dir_all(run_dir).with_context(|| cannot_write(&path))?;
     let created = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
-    let manifest = Manifest { created, version: env!("CARGO_PKG_VERSION").into(), suites, nodes: Vec::new() };
+    let manifest = Manifest {
+        created,
+        version: env!("CARGO_PKG_VERSION").into(),
+        suites,
+        nodes: Vec::new(),
+        least_nodes,
+    };
     write_once(&path, &uuid::Uuid::new_v4().to_string(), &manifest)
 }
 

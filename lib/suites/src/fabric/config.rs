@@ -76,7 +76,7 @@ pub struct Config {
 
     /// Add the soak test, for this long: 90s, 2h, or a number of minutes [default with -d soak: 10m]
     #[arg(help_heading = GROUPS, long, visible_alias = "traffic", value_name = "TIME", value_parser = soak_time)]
-    soak: Option<Duration>,
+    pub soak: Option<Duration>,
 
     /// Passes over the arrays [default: 16]
     #[arg(help_heading = MEMORY, short = 'I', long, value_name = "ITERS", value_parser = memory_passes)]

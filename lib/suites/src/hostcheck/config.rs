@@ -92,6 +92,17 @@ impl Config {
         Ok(Some(config))
     }
 
+    /// Takes the keys that this lacks.
+    pub fn fill_from(&mut self, other: &Config) {
+        let (mut own, other) = (serde_json::json!(self), serde_json::json!(other));
+        for (key, value) in own.as_object_mut().into_iter().flatten() {
+            if value.is_null() || value.as_array().is_some_and(Vec::is_empty) {
+                value.clone_from(&other[key]);
+            }
+        }
+        *self = Config::deserialize(own).expect("each key is from a config");
+    }
+
     pub fn expects_gpus(&self) -> bool {
         self.gpu_count.is_some_and(|count| count > 0)
     }

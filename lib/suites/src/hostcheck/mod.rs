@@ -50,13 +50,23 @@ pub fn load_waivers(file: &ConfigFile) -> Result<Vec<Waiver>> {
     waiver::load(file, crate::terms::check_name)
 }
 
+/// The nodes of the steps that made every check, and not only some that were named.
+pub(crate) fn wholly_checked<'a>(steps: &[&'a Step]) -> std::collections::BTreeSet<&'a String> {
+    let is_whole = |step: &&Step| planned(step).is_some_and(|settings| settings.named.is_empty());
+    crate::of_suite(steps, SUITE).into_iter().filter(is_whole).flat_map(|step| &step.launch.nodes).collect()
+}
+
+fn planned(step: &Step) -> Option<Settings> {
+    Settings::deserialize(&step.plan.as_ref()?.config).ok()
+}
+
 /// Judges one node alone.
 pub fn assess_node(name: &str, host: &Host, settings: &Settings) -> Assessment {
     conclude(rows::of_node(name, host, settings))
 }
 
-pub(crate) fn assess(steps: &[&Step], overrides: &Overrides) -> Assessment {
-    let reports: Vec<Vec<Report>> = steps.iter().map(|step| reports(step, overrides)).collect();
+pub(crate) fn assess(steps: &[&Step], overrides: &Overrides, waivers: &[Waiver]) -> Assessment {
+    let reports: Vec<Vec<Report>> = steps.iter().map(|step| reports(step, overrides, waivers)).collect();
     let mut latest: BTreeMap<(String, String), Vec<Row>> = BTreeMap::new();
     for (step, reports) in steps.iter().zip(&reports) {
         let mut rows: Vec<Row> = reports.iter().flat_map(Report::rows).collect();
@@ -98,8 +108,8 @@ impl Report<'_> {
 }
 
 /// None at all where the step has no readable plan.
-fn reports<'a>(step: &'a Step, overrides: &Overrides) -> Vec<Report<'a>> {
-    let Some(planned) = step.plan.as_ref().and_then(|plan| Settings::deserialize(&plan.config).ok()) else {
+fn reports<'a>(step: &'a Step, overrides: &Overrides, waivers: &[Waiver]) -> Vec<Report<'a>> {
+    let Some(planned) = planned(step) else {
         return Vec::new();
     };
     let by_node = crate::files_by_node(step);
@@ -116,7 +126,8 @@ fn reports<'a>(step: &'a Step, overrides: &Overrides) -> Vec<Report<'a>> {
         let host = host.filter(|_| settings.is_ok()).ok_or("its result file holds no readable survey".into());
         let mut settings = settings.unwrap_or(planned.clone());
         settings.host = overrides.host.clone().unwrap_or(settings.host);
-        settings.waivers.extend(overrides.terms.waivers.iter().cloned());
+        overrides.usual_host.iter().for_each(|usual| settings.host.fill_from(usual));
+        settings.waivers.extend_from_slice(waivers);
         Report { node, settings, host: crate::why_incomplete(step, files).map_or(host, Err) }
     };
     step.launch.nodes.iter().map(report).collect()

@@ -129,7 +129,7 @@ impl From<&Gap> for Box<Outcome> {
             GapKind::Absent => graded(Grade::NotOffered, &gap.reason),
             GapKind::Denied => graded(Grade::NoPrivilege, &gap.reason),
             // amdgpu answers EPERM on world-readable files while it resets a GPU.
-            GapKind::Forbidden | GapKind::Failed => unknown(&gap.reason),
+            GapKind::Forbidden | GapKind::Failed | GapKind::GivenUp => unknown(&gap.reason),
         })
     }
 }

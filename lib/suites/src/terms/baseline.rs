@@ -75,7 +75,7 @@ pub(super) fn apply(bars: &[Bar], measures: &Measures, assessment: &mut Assessme
     let (used, unused): (Vec<&Bar>, Vec<&Bar>) =
         bars.iter().partition(|bar| measures.contains_key(&bar.quantity));
     for bar in &used {
-        super::hold_to(
+        super::misses::hold_to(
             bar.limit,
             "the baseline",
             "baseline.slow",
@@ -83,22 +83,22 @@ pub(super) fn apply(bars: &[Bar], measures: &Measures, assessment: &mut Assessme
             assessment,
         );
     }
-    let is_of_test = |bar: &&Bar, quantity: &Quantity| {
-        (&bar.quantity.suite, &bar.quantity.test) == (&quantity.suite, &quantity.test)
-    };
     let mut unjudged = BTreeSet::new();
     for (quantity, values) in
-        measures.iter().filter(|(quantity, _)| !used.iter().any(|bar| is_of_test(bar, quantity)))
+        measures.iter().filter(|(quantity, _)| used.iter().all(|bar| bar.quantity != **quantity))
     {
-        if let Some(bar) = unused.iter().find(|bar| is_of_test(bar, quantity)) {
-            let detail = format!("the baseline has it under other settings: {}", bar.quantity);
-            unjudged.extend(
-                values
-                    .keys()
-                    .flat_map(|part| &part.nodes)
-                    .map(|node| (&quantity.suite, &quantity.test, node, detail.clone())),
-            );
-        }
+        let of_test = unused
+            .iter()
+            .find(|bar| (&bar.quantity.suite, &bar.quantity.test) == (&quantity.suite, &quantity.test));
+        let detail = match of_test {
+            Some(bar) => format!("the baseline has it under other settings: {}", bar.quantity),
+            None if used.is_empty() && !bars.is_empty() => {
+                "the baseline has no limit for anything that was measured".into()
+            }
+            None => continue,
+        };
+        let nodes = values.keys().flat_map(|part| &part.nodes);
+        unjudged.extend(nodes.map(|node| (&quantity.suite, &quantity.test, node, detail.clone())));
     }
     let unknown = |(suite, test, node, detail): (&String, &String, &String, String)| {
         Check::new(suite, test, node, Status::Unknown, detail)

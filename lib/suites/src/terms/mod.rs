@@ -1,19 +1,16 @@
 //! What a run is held to beyond each suite's own limits: a baseline, a sign-off, and waivers.
 
 pub mod baseline;
+mod misses;
 mod sign_off;
-
-use std::collections::BTreeSet;
 
 use anyhow::Result;
 use cvs_judge::assessment::Assessment;
-use cvs_judge::check::{Check, Status};
-use cvs_judge::finding::{self, Kind};
-use cvs_judge::measures::{self, Quantity, Values};
+use cvs_judge::measures;
 use cvs_judge::waiver::{self, Waiver};
 use cvs_model::config::ConfigFile;
 use cvs_model::rundir::Step;
-use cvs_model::text::{figure, suggestion};
+use cvs_model::text::suggestion;
 use serde::{Deserialize, Serialize};
 
 pub use sign_off::SignOff;
@@ -107,65 +104,17 @@ impl Terms {
     }
 
     pub(crate) fn apply(&self, steps: &[&Step], assessment: &mut Assessment) {
-        if !self.baseline.is_empty() || self.sign_off.is_some() {
-            let measures = measures::of(assessment);
-            baseline::apply(&self.baseline, &measures, assessment);
-            self.sign_off.iter().for_each(|sign_off| sign_off.apply(steps, &measures, assessment));
-        }
         // A waiver of one host check does not cover a node that never reported, and the host checks have seen to the rest.
         let wider = Vec::from_iter(
             self.waivers.iter().filter(|waiver| hostcheck::proper_name(&waiver.check).is_err()).cloned(),
         );
+        // First as well, since a finding that is waived must explain no missed limit.
         waiver::apply_to_all(&wider, assessment);
+        if !self.baseline.is_empty() || self.sign_off.is_some() {
+            let measures = measures::of(assessment);
+            baseline::apply(&self.baseline, &measures, assessment);
+            self.sign_off.iter().for_each(|sign_off| sign_off.apply(steps, &measures, assessment));
+            waiver::apply_to_all(&wider, assessment);
+        }
     }
-}
-
-/// Fails the parts that miss `limit`, unless a finding already explains them. `code` names the finding.
-fn hold_to(
-    limit: f64,
-    source: &str,
-    code: &str,
-    (quantity, values): (&Quantity, &Values),
-    assessment: &mut Assessment,
-) {
-    let name = format!("{}/{}", quantity.suite, quantity.test);
-    let is_explained = |part: &measures::Part| {
-        assessment.findings.iter().any(|finding| {
-            finding.checks.contains(&name)
-                && finding.kind.excludes_nodes()
-                && part.nodes.iter().any(|node| finding.nodes.contains(node))
-                && finding
-                    .device
-                    .as_ref()
-                    .zip(part.device.as_ref())
-                    .is_none_or(|(named, own)| named.contains(own.as_str()))
-        })
-    };
-    let slow = Vec::from_iter(
-        values.iter().filter(|(part, value)| !quantity.better().meets(**value, limit) && !is_explained(part)),
-    );
-    let detail = format!("{quantity} misses {} {} ({source})", figure(limit), quantity.unit);
-    let mut checks = Vec::new();
-    for (part, value) in &slow {
-        // With nothing to set it beside, a part that misses a limit from elsewhere is not known to be at fault.
-        let kind = if values.len() == 1 { Kind::Ambiguous } else { part.kind };
-        checks.extend(part.nodes.iter().map(|node| {
-            Check {
-                device: part.device.clone(),
-                part: kind,
-                found: Some(format!("{} {}", figure(**value), quantity.unit)),
-                ..Check::new(&quantity.suite, &quantity.test, node, Status::Fail, &detail)
-                    .with_advice("See what has changed with cvs-report diff, and run the test again.")
-            }
-        }));
-    }
-    let everywhere = BTreeSet::from_iter(values.keys().flat_map(|part| &part.nodes)).len();
-    let findings =
-        finding::group(&checks, |check| if check.part == Kind::Ambiguous { 0 } else { everywhere });
-    assessment
-        .findings
-        .extend(findings.into_iter().map(|found| finding::Finding { code: code.into(), ..found }));
-    assessment
-        .checks
-        .extend(checks.into_iter().map(|check| Check { status: check.part.status_of_nodes(), ..check }));
 }

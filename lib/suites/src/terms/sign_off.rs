@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{Check, Status};
-use cvs_judge::finding;
+use cvs_judge::finding::{self, Kind};
 use cvs_judge::measures::{Measures, Quantity};
 use cvs_judge::pairwise::Better;
 use cvs_model::config::{ConfigFile, value};
@@ -114,13 +114,23 @@ impl SignOff {
         let (surveys, mut checks) = (hostcheck::latest_surveys(steps), Vec::new());
         let mut of_node: BTreeMap<&str, Vec<&Check>> = BTreeMap::new();
         assessment.checks.iter().for_each(|check| of_node.entry(&check.node).or_default().push(check));
-        let mut present = BTreeSet::new();
+        let (mut present, mut absent, wholly_checked) =
+            (BTreeMap::new(), BTreeSet::new(), hostcheck::wholly_checked(steps));
         for (hosts, node) in
             self.hosts.iter().flat_map(|hosts| hosts.names().into_iter().map(move |node| (hosts, node)))
         {
             let own = of_node.get(node.as_str()).map_or(&[][..], Vec::as_slice);
-            if own.iter().all(|check| check.test == crate::ROLL_CALL) {
-                checks.push(unknown("hosts", &node, "it was bought, and took no part in the run".into()));
+            if own.iter().all(|check| check.test == crate::ROLL_CALL || check.status == Status::Skip) {
+                let reason = own
+                    .iter()
+                    .find(|check| check.test == crate::ROLL_CALL)
+                    .map(|check| format!(": {}", check.detail));
+                checks.push(unknown(
+                    "hosts",
+                    &node,
+                    format!("it was bought, and took no part in the run{}", reason.unwrap_or_default()),
+                ));
+                absent.insert(node);
                 continue;
             }
             checks.extend(hosts.checks(&node, surveys.get(node.as_str()).copied()));
@@ -128,22 +138,20 @@ impl SignOff {
                 let statuses = own.iter().filter(|check| {
                     required.has(&check.suite, &check.test) && !hostcheck::snapshot::is_of_a_snapshot(check)
                 });
-                checks.extend(
-                    statuses
-                        .map(|check| check.status)
-                        .max()
-                        .is_none_or(|status| status == Status::Skip)
-                        .then(|| {
-                            unknown(
-                                "required",
-                                &node,
-                                format!("{} is required, and was skipped or not run", required.case),
-                            )
-                        }),
-                );
+                let gap =
+                    if statuses.map(|check| check.status).max().is_none_or(|status| status == Status::Skip) {
+                        "was skipped or not run"
+                    } else if required.case == hostcheck::SUITE && !wholly_checked.contains(&node) {
+                        "only some of it was run"
+                    } else {
+                        continue;
+                    };
+                checks.push(unknown("required", &node, format!("{} is required, and {gap}", required.case)));
             }
-            present.insert(node);
+            present.insert(node, hosts);
         }
+        // One check stands for an absent host, so that one waiver covers it.
+        assessment.checks.retain(|check| check.status != Status::Unknown || !absent.contains(&check.node));
         for required in &self.required {
             checks.extend(self.hold_to_limit(required, measures, &present, assessment));
         }
@@ -157,26 +165,30 @@ impl SignOff {
         &self,
         required: &Required,
         measures: &Measures,
-        present: &BTreeSet<String>,
+        present: &BTreeMap<String, &Hosts>,
         assessment: &mut Assessment,
     ) -> Vec<Check> {
         let mut all = Vec::from_iter(measures.iter().filter(|(quantity, _)| required.measures(quantity)));
         let (case, on_all) = (&required.case, |detail: String| {
-            present.iter().map(|node| unknown("limits", node, detail.clone())).collect()
+            present.keys().map(|node| unknown("limits", node, detail.clone())).collect()
         });
         let has_a_limit = |quantity: &Quantity| {
-            self.required
-                .iter()
-                .any(|other| other.limit.is_some() && other.has(&quantity.suite, &quantity.test))
+            self.required.iter().any(|other| other.limit.is_some() && other.measures(quantity))
         };
+        let what = Vec::from_iter(
+            [Some(case), required.metric.as_ref(), required.variant.as_ref()].into_iter().flatten().cloned(),
+        )
+        .join(" ");
         let Some(limit) = required.limit else {
-            let bare = all.iter().find(|(quantity, _)| !has_a_limit(quantity));
-            return bare.map_or(Vec::new(), |(quantity, _)| {
-                on_all(format!(
-                    "{}/{} is required, and the sign-off has no limit for it",
-                    quantity.suite, quantity.test
-                ))
-            });
+            return match all.iter().find(|(quantity, _)| !has_a_limit(quantity)) {
+                Some((quantity, _)) => {
+                    on_all(format!("{quantity} is required, and the sign-off has no limit for it"))
+                }
+                None if all.is_empty() && what != *case => {
+                    on_all(format!("{what} is required, and has no value"))
+                }
+                None => Vec::new(),
+            };
         };
         let metrics = BTreeSet::from_iter(all.iter().map(|(quantity, _)| quantity.metric.as_str()));
         if metrics.len() > 1 {
@@ -194,20 +206,19 @@ impl SignOff {
         };
         all.retain(|(quantity, _)| Some(quantity.size_bytes) == size);
         all.iter().for_each(|&measured| {
-            super::hold_to(limit, "the sign-off", "sign_off.slow", measured, assessment)
+            super::misses::hold_to(limit, "the sign-off", "sign_off.slow", measured, assessment)
         });
-        let measured = BTreeSet::from_iter(
-            all.iter().flat_map(|(_, values)| values.keys()).flat_map(|part| &part.nodes),
-        );
-        let what = Vec::from_iter(
-            [Some(case), required.metric.as_ref(), required.variant.as_ref()].into_iter().flatten().cloned(),
-        )
-        .join(" ");
-        present
-            .iter()
-            .filter(|node| !measured.contains(node))
-            .map(|node| unknown("limits", node, format!("{what} has a limit, and no value")))
-            .collect()
+        let mut measured: BTreeMap<&String, BTreeSet<(Kind, Option<&String>)>> = BTreeMap::new();
+        for part in all.iter().flat_map(|(_, values)| values.keys()) {
+            for node in &part.nodes {
+                measured.entry(node).or_default().insert((part.kind, part.device.as_ref()));
+            }
+        }
+        let gap = |(node, hosts): (&String, &&Hosts)| {
+            let gap = measured.get(node).map_or(Some("no value".into()), |parts| hosts.shortfall(parts))?;
+            Some(unknown("limits", node, format!("{what} has a limit, and {gap}")))
+        };
+        present.iter().filter_map(gap).collect()
     }
 }
 
@@ -219,6 +230,19 @@ fn unknown(test: &str, node: &str, detail: String) -> Check {
 impl Hosts {
     fn names(&self) -> Vec<String> {
         hostlist::expand(&self.nodes).unwrap_or_default()
+    }
+
+    /// Where a test measures GPUs or NICs one by one, it must have measured all that were bought.
+    fn shortfall(&self, measured: &BTreeSet<(Kind, Option<&String>)>) -> Option<String> {
+        [(Kind::Gpu, self.gpus, "GPU"), (Kind::Nic, self.nics, "NIC")].into_iter().find_map(
+            |(kind, bought, noun)| {
+                let (count, bought) =
+                    (measured.iter().filter(|part| part.0 == kind).count(), bought? as usize);
+                (1..bought)
+                    .contains(&count)
+                    .then(|| format!("a value for only {count} of {}", counted(bought, noun)))
+            },
+        )
     }
 
     fn checks(&self, node: &str, survey: Option<&Host>) -> Vec<Check> {

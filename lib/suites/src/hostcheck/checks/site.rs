@@ -4,6 +4,7 @@ use anyhow::Result;
 use cvs_judge::finding::Kind;
 use cvs_model::config::{Section, value};
 use cvs_model::host::{Probe, Sighting, SiteCheck};
+use cvs_model::reading::GapKind;
 use cvs_model::size;
 
 use crate::hostcheck::node::Node;
@@ -74,7 +75,8 @@ fn judge(probe: &Probe, seen: &Sighting) -> Outcome {
 pub fn all(node: &Node) -> Judged {
     let outcome = |check: &SiteCheck| match node.host.site.get(&check.name) {
         Some(Ok(seen)) => judge(&check.probe, seen),
-        Some(Err(gap)) => fail(&gap.reason),
+        Some(Err(gap)) if gap.kind == GapKind::Failed => fail(&gap.reason),
+        Some(Err(gap)) => unknown(&gap.reason),
         None => unknown("it was not made in this run, or on a capture"),
     };
     Ok(node.config.site_checks.iter().map(|check| outcome(check).on(Kind::Node, &check.name)).collect())
