@@ -27,7 +27,7 @@ fn every_case_of_the_requirements_is_listed() {
 fn every_command_line_of_the_requirements_plans_the_right_work() {
     let (Some(text), scratch) = (requirements(), Scratch::new()) else { return };
     let text = text.replace("\\\n", " ").replace("/var/www", "www").replace("=/tmp/", "=");
-    scratch.sh("cvs config copy --all --output input; mkdir cvs_workspace; cp input/cluster_file/cluster.json cvs_workspace; touch agfhc.tar.bz2").exits(0);
+    scratch.sh("set -e; rm -r input; cvs config copy --all --output input; mkdir cvs_workspace; cp input/cluster_file/cluster.json cvs_workspace; touch agfhc.tar.bz2").exits(0);
     let plans = [
         ("config copy", "ibperf_config.json"),
         ("cvs list", "test_ib_bw_perf"),
@@ -146,7 +146,7 @@ fn a_list_of_hosts_is_read_however_it_was_saved() {
         ),
         ["n2", "n3", "192.0.2.9", "192.0.2.10", "n1"]
     );
-    scratch.write("hosts", "\u{feff}# rack 1\r\n\r\n\"n2\";\r\n n3 ,\r\n192.0.2.9-10\r\nn1 # spare\r\nn2");
+    scratch.write("hosts", "\u{feff}# rack 1\r\n\r\n\"n2\";\r\n n3 ,\r\n192.0.2.9-10\r\n# spare\rn1\r\nn2");
     assert_eq!(scratch.sh("cvs generate cluster_json --input_hosts_file hosts").exits(0).stdout, clean);
     scratch
         .sh("printf 'Hosts\\nn1\\n' >hosts; cvs generate cluster_json --input_hosts_file hosts")

@@ -38,7 +38,7 @@ impl Names<'_> {
 pub fn parse(file: &str, text: &str, names: &Names) -> Result<Vec<Entry>> {
     let noun = names.noun;
     let (mut entries, mut busy) = (Vec::new(), BTreeMap::new());
-    for (cells, line) in text.lines().map(cells).zip(1..).filter(|(cells, _)| !cells.is_empty()) {
+    for (cells, line) in crate::text::rows(text).map(cells).zip(1..).filter(|(cells, _)| !cells.is_empty()) {
         if entries.is_empty() && !cells[0].starts_with(|first: char| first.is_ascii_digit()) {
             // It may be an entry whose round is mistyped or missing.
             let names_two = cells.iter().filter(|cell| names.find(cell).is_ok()).count() >= 2;

@@ -22,7 +22,9 @@ pub fn parse(name: &str, text: &str, nodes: &[String]) -> Result<BTreeMap<String
     let known = BTreeMap::from_iter(nodes.iter().map(|node| (node.to_lowercase(), node)));
     let read = |is_scope_first: bool| {
         let mut found: BTreeMap<&String, BTreeMap<String, usize>> = BTreeMap::new();
-        for (mut cells, number) in text.lines().map(cells).zip(1..).filter(|(cells, _)| cells.len() > 1) {
+        for (mut cells, number) in
+            crate::text::rows(text).map(cells).zip(1..).filter(|(cells, _)| cells.len() > 1)
+        {
             let scope = cells.remove(if is_scope_first { 0 } else { cells.len() - 1 }).to_lowercase();
             for host in
                 cells.iter().flat_map(|cell| hostlist::expand(&cell.to_lowercase()).unwrap_or_default())
@@ -36,7 +38,23 @@ pub fn parse(name: &str, text: &str, nodes: &[String]) -> Result<BTreeMap<String
         found
     };
     let (first, last) = (read(true), read(false));
-    let found = if first.len() >= last.len() { first } else { last };
+    let is_scope_first = first.len() >= last.len();
+    let found = if is_scope_first { first } else { last };
+    // A host stands on one line, so a word that recurs before the last cell is a second column of scopes or remarks.
+    let mut seen = BTreeMap::new();
+    for (cells, number) in
+        crate::text::rows(text).map(cells).zip(1..).filter(|(cells, _)| !is_scope_first && cells.len() > 2)
+    {
+        for cell in cells[1..cells.len() - 1].iter().filter(|cell| !known.contains_key(&cell.to_lowercase()))
+        {
+            if seen.insert(cell.clone(), number).is_some_and(|earlier| earlier != number) {
+                bail!(
+                    "{name}: line {number} has both {cell} and {} after its nodes; keep only the column of scopes",
+                    cells[cells.len() - 1]
+                );
+            }
+        }
+    }
     let missing = hostlist::fold(BTreeSet::from_iter(nodes.iter().filter(|node| !found.contains_key(node))));
     ensure!(
         missing.is_empty(),
@@ -67,7 +85,7 @@ mod tests {
             "a n[1,2]\nb n3 n9",
             "Our racks\r\n\r\nhost;scope\r\nN1;A\r\n\"n2\";\"a\"\r\nn3.example.org;b\r\n;\r\n",
             "n1,n2,a # the first\nn3\tb",
-            "a: n1, n2\nb = n3",
+            "a: n1, n2\rb = n3",
         ] {
             assert_eq!(scopes(text), Ok("a a b".into()), "{text}");
         }
@@ -75,6 +93,9 @@ mod tests {
 
     #[test]
     fn a_node_in_no_scope_or_in_two_is_named() {
+        assert!(
+            scopes("n1,a,ok\nn2,a,ok\nn3,b,ok").unwrap_err().starts_with("s.txt: line 2 has both a and ok")
+        );
         assert!(scopes("a n1").unwrap_err().starts_with("s.txt gives no scope for n[2-3]"));
         assert_eq!(
             scopes("a n[1-3]\nb n3").unwrap_err(),

@@ -35,6 +35,11 @@ pub fn read_stream(stream: impl Read, path: &Path, limit: u64) -> Result<String>
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
+/// The lines of a list that a user saved, which may also end in a bare CR.
+pub fn rows(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'))
+}
+
 /// The lines of a stream, in bounded memory: one of over `MOST_LINE_BYTES` comes in pieces.
 pub fn lines(mut stream: impl BufRead) -> impl Iterator<Item = io::Result<String>> {
     const MOST_LINE_BYTES: u64 = 4 << 20;
