@@ -72,11 +72,11 @@ pub fn render(runs: &[Run], assessment: &Assessment) -> Result<Vec<u8>> {
     environment.add_filter("figure", |value: Option<f64>| value.map_or("none".into(), figure));
     environment.add_filter("printable", printable);
     TEMPLATES.into_iter().try_for_each(|(name, text)| environment.add_template(name, text))?;
-    let (heatmaps, nodes) = rayon::join(
-        || heatmaps(assessment),
+    let ((heatmaps, suites), nodes) = rayon::join(
+        || (heatmaps(assessment), suites(assessment)),
         || packed(&serde_json::to_vec(&crate::nodes::of(runs, assessment))?),
     );
-    let (mut room, suites) = (MOST_LOG_BYTES.1, suites(assessment));
+    let mut room = MOST_LOG_BYTES.1;
     let mut list =
         |findings: &[Finding], has_logs| entries(findings, if has_logs { runs } else { &[] }, &mut room);
     let context = json!({
@@ -129,7 +129,7 @@ fn heatmaps(assessment: &Assessment) -> Result<Vec<Value>> {
 
 /// For each suite, how many nodes have each status in each test.
 fn suites(assessment: &Assessment) -> Vec<Value> {
-    let mut worst = std::collections::HashMap::<_, Status>::new();
+    let mut worst = foldhash::HashMap::<_, Status>::default();
     for check in &assessment.checks {
         let status = worst.entry((&check.suite, &check.test, &check.node)).or_insert(check.status);
         *status = check.status.max(*status);

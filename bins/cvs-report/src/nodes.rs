@@ -1,6 +1,6 @@
 //! The data of the page's grid and of each node's page. Thousands of nodes say the same few things, so each is stored once.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 use std::hash::Hash;
 
 use cvs_judge::assessment::Assessment;
@@ -9,18 +9,19 @@ use cvs_judge::measures;
 use cvs_model::rundir::Run;
 use cvs_model::text::printable;
 use cvs_suites::hostcheck::inventory;
+use foldhash::{HashMap, HashMapExt};
 use serde::Serialize;
 
 /// Each distinct value with its number, in the order in which they came.
-struct Numbered<T>(HashMap<T, usize>);
+struct Numbered<T>(HashMap<T, u32>);
 
 impl<T: Hash + Eq> Numbered<T> {
     fn new() -> Numbered<T> {
         Numbered(HashMap::new())
     }
 
-    fn number(&mut self, value: T) -> usize {
-        let next = self.0.len();
+    fn number(&mut self, value: T) -> u32 {
+        let next = self.0.len() as u32;
         *self.0.entry(value).or_insert(next)
     }
 
@@ -36,11 +37,11 @@ struct Node {
     name: String,
     status: Status,
     /// Into the lists of checks.
-    checks: usize,
+    checks: u32,
     /// Into the layouts, and the text of each fact.
-    facts: (usize, Vec<usize>),
+    facts: (u32, Vec<u32>),
     /// The quantity, the text of the device, and the value.
-    figures: Vec<(usize, usize, f32)>,
+    figures: Vec<(usize, u32, f32)>,
 }
 
 #[derive(Serialize)]
@@ -50,7 +51,7 @@ pub struct Nodes {
     /// The suite and the test.
     columns: Vec<[String; 2]>,
     /// The column, the status, and the texts of the device, the detail and the value.
-    checks: Vec<Vec<[usize; 5]>>,
+    checks: Vec<Vec<[u32; 5]>>,
     /// The part and the property of each fact.
     layouts: Vec<Vec<(String, &'static str)>>,
     /// The name, the unit and the median.
@@ -60,18 +61,16 @@ pub struct Nodes {
 
 pub fn of(runs: &[Run], assessment: &Assessment) -> Nodes {
     let (measures, surveys) = (measures::of(assessment), inventory::surveys(runs));
-    let facts =
-        HashMap::<_, _>::from_iter(surveys.into_iter().map(|(node, host)| (node, inventory::facts(host))));
     let (mut texts, mut columns, mut lists, mut layouts) =
-        (Numbered::<&str>::new(), Numbered::new(), Numbered::new(), Numbered::new());
+        (Numbered::<Cow<str>>::new(), Numbered::new(), Numbered::new(), Numbered::new());
     let (mut checks, mut figures) = (HashMap::<&str, Vec<_>>::new(), HashMap::<&str, Vec<_>>::new());
     for Check { suite, test, node, device, status, detail, found, .. } in &assessment.checks {
         let found = found.as_deref().filter(|found| *status != Status::Pass && !detail.contains(found));
-        let [device, detail, found] =
-            [device.as_deref(), Some(detail), found].map(|text| texts.number(text.unwrap_or_default()));
+        let [device, detail, found] = [device.as_deref(), Some(detail), found]
+            .map(|text| texts.number(text.unwrap_or_default().into()));
         checks.entry(node).or_default().push([
             columns.number([suite, test]),
-            *status as usize,
+            *status as u32,
             device,
             detail,
             found,
@@ -81,7 +80,7 @@ pub fn of(runs: &[Run], assessment: &Assessment) -> Nodes {
         for (part, &value) in values.iter().filter(|(part, _)| part.nodes.len() == 1) {
             figures.entry(&part.nodes[0]).or_default().push((
                 quantity,
-                texts.number(part.device.as_deref().unwrap_or_default()),
+                texts.number(part.device.as_deref().unwrap_or_default().into()),
                 value as f32,
             ));
         }
@@ -89,11 +88,11 @@ pub fn of(runs: &[Run], assessment: &Assessment) -> Nodes {
     let mut statuses = assessment.nodes();
     statuses.sort_by_key(|(_, status)| std::cmp::Reverse(*status.max(&Status::Pass)));
     let node = |(name, status): (&str, Status)| {
-        let (layout, values): (Vec<_>, Vec<_>) = facts
+        let (layout, values): (Vec<_>, Vec<_>) = surveys
             .get(name)
             .into_iter()
-            .flatten()
-            .map(|(part, property, value)| ((part, *property), texts.number(value)))
+            .flat_map(|host| inventory::facts(host))
+            .map(|(part, property, value)| ((part, property), texts.number(value.into())))
             .unzip();
         let checks = lists.number(checks.remove(name).unwrap_or_default());
         Node {
@@ -118,9 +117,9 @@ pub fn of(runs: &[Run], assessment: &Assessment) -> Nodes {
         layouts: layouts
             .into_list()
             .into_iter()
-            .map(|layout| layout.into_iter().map(|(part, property)| (printable(part), property)).collect())
+            .map(|layout| layout.into_iter().map(|(part, property)| (printable(&part), property)).collect())
             .collect(),
         quantities: measures.iter().map(quantity).collect(),
-        texts: texts.into_list().into_iter().map(printable).collect(),
+        texts: texts.into_list().iter().map(|text| printable(text)).collect(),
     }
 }

@@ -9,6 +9,7 @@ mod flags;
 mod job;
 mod ladder;
 mod outputs;
+mod pasted;
 mod rails;
 mod relaunch;
 mod roster;
@@ -120,7 +121,7 @@ impl PassedOn {
 }
 
 fn main() -> ExitCode {
-    let outcome = match terminal::parse::<Flags>().command {
+    let outcome = match terminal::parse_from::<Flags>(pasted::mend(std::env::args_os())).command {
         Command::Run(flags) => run::run(*flags),
         Command::Submit(flags) => submit::run(&flags),
         Command::Status { run_dir } => status::run(&run_dir),

@@ -1,13 +1,13 @@
 //! A judged run: the one value that the terminal, JSON, CSV, JUnit and HTML all render.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::process::ExitCode;
 
 use cvs_model::hostlist;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::check::{Check, Status};
+use crate::check::{self, Check, Status};
 use crate::course::Course;
 use crate::figures::Figures;
 use crate::finding::{self, Finding};
@@ -85,13 +85,13 @@ impl Assessment {
 
     /// Each node with the worst of its own checks, in natural order.
     pub fn nodes(&self) -> Vec<(&str, Status)> {
-        let mut worst = BTreeMap::new();
-        for check in &self.checks {
-            let status = worst.entry(check.node.as_str()).or_insert(check.status);
-            *status = check.status.max(*status);
+        let mut worst = HashMap::new();
+        for own in self.checks.chunk_by(|a, b| a.node == b.node) {
+            let status = worst.entry(own[0].node.as_str()).or_insert(Status::Skip);
+            *status = check::worst(own).max(*status);
         }
         let mut nodes = Vec::from_iter(worst);
-        nodes.sort_by(|a, b| hostlist::natural_order(a.0, b.0));
+        nodes.sort_by(|a, b| hostlist::natural_order(a.0, b.0).then(a.0.cmp(b.0)));
         nodes
     }
 

@@ -12,8 +12,12 @@ pub const INCOMPLETE: u8 = 3;
 
 /// The command line. With `$CVS_DESCRIBE` set to `man` or to a shell's name, it prints that page or those completions and ends.
 pub fn parse<Flags: clap::Parser>() -> Flags {
+    parse_from(std::env::args_os())
+}
+
+pub fn parse_from<Flags: clap::Parser>(words: impl IntoIterator<Item = std::ffi::OsString>) -> Flags {
     let (Ok(form), mut command) = (std::env::var("CVS_DESCRIBE"), Flags::command()) else {
-        return Flags::parse();
+        return Flags::parse_from(words);
     };
     let name = command.get_name().to_owned();
     let written = match form.parse::<clap_complete::Shell>() {

@@ -49,6 +49,7 @@ struct Repair<'a> {
 /// By the index of the step that shows them.
 fn repairs<'a>(steps: &[&'a Step]) -> BTreeMap<usize, Vec<Repair<'a>>> {
     let (mut repairs, mut known) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, BTreeMap<_, String>>::new());
+    let mut firsts = BTreeMap::<_, &Host>::new();
     for (index, step) in steps.iter().enumerate() {
         if let Some(repair) = &step.launch.repair {
             let noted =
@@ -59,9 +60,15 @@ fn repairs<'a>(steps: &[&'a Step]) -> BTreeMap<usize, Vec<Repair<'a>>> {
             step.files.iter().flat_map(|file| file.records.iter().map(|record| (&file.node, record)))
         {
             let Record::Host(host) = record else { continue };
+            // Most nodes are surveyed once, and need no comparing.
+            let first = *firsts.entry(node).or_insert(host);
+            if std::ptr::eq(first, &**host) {
+                continue;
+            }
+            let known = known.entry(node).or_insert_with(|| identities(first));
             for (key, now) in identities(host) {
                 let (kind, what) = (key.0, format!("the {} of {} changed", key.2, key.1));
-                if known.entry(node).or_default().insert(key, now.clone()).is_some_and(|then| then != now) {
+                if known.insert(key, now.clone()).is_some_and(|then| then != now) {
                     repairs.entry(index).or_default().push(Repair { node, part: Some(kind), what });
                 }
             }

@@ -73,7 +73,7 @@ fn entries(directory: &Path) -> Result<Vec<PathBuf>> {
         .with_context(|| format!("cannot list {}", directory.display()))?;
     // Dot files are drafts, or were left by an editor or a file manager.
     paths.retain(|path| !name_of(path).starts_with('.'));
-    paths.sort();
+    paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Ok(paths)
 }
 

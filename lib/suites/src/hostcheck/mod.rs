@@ -12,7 +12,7 @@ pub mod preflight;
 mod rows;
 pub mod snapshot;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use cvs_judge::assessment::Assessment;
@@ -23,15 +23,16 @@ use cvs_model::config::ConfigFile;
 use cvs_model::host::Host;
 use cvs_model::record::Record;
 use cvs_model::rundir::{RankFile, Step};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 pub use checks::site::NAME as SITE_CHECKS;
 pub use checks::{CHECKS, name_in_cvs, proper_name, usual};
 pub use config::Config;
 pub use inventory::{latest_surveys, usual_config};
-use rows::Row;
+use rows::{Row, Survey};
 
-use crate::{LAUNCH, Overrides, RERUN};
+use crate::Overrides;
 
 pub const SUITE: &str = "hostcheck";
 
@@ -62,30 +63,23 @@ fn planned(step: &Step) -> Option<Settings> {
 
 /// Judges one node alone.
 pub fn assess_node(name: &str, host: &Host, settings: &Settings) -> Assessment {
-    conclude(rows::of_node(name, host, settings))
+    conclude(&[Report { node: name, settings: settings.clone(), host: Ok(host) }], Vec::new())
 }
 
 pub(crate) fn assess(steps: &[&Step], overrides: &Overrides, waivers: &[Waiver]) -> Assessment {
-    let reports: Vec<Vec<Report>> = steps.iter().map(|step| reports(step, overrides, waivers)).collect();
-    let mut latest: BTreeMap<(String, String), Vec<Row>> = BTreeMap::new();
-    for (step, reports) in steps.iter().zip(&reports) {
-        let mut rows: Vec<Row> = reports.iter().flat_map(Report::rows).collect();
+    let (mut all, mut unlaunched) = (Vec::new(), BTreeMap::new());
+    for step in steps {
+        let reports = reports(step, overrides, waivers);
         if reports.is_empty() {
-            rows.extend(crate::unplanned(step).into_iter().map(Row::plain));
+            unlaunched.extend(crate::unplanned(step).into_iter().map(|check| (check.node.clone(), check)));
         }
-        let mut of_step: BTreeMap<(String, String), Vec<Row>> = BTreeMap::new();
-        for row in rows {
-            latest.remove(&(row.check.node.clone(), LAUNCH.into()));
-            of_step.entry((row.check.node.clone(), row.check.test.clone())).or_default().push(row);
-        }
-        for (key, later) in of_step {
-            let earlier = latest.remove(&key).unwrap_or_default();
-            latest.insert(key, rows::supersede(earlier, later));
+        for report in reports.into_iter().filter(|report| !report.settings.checks.is_empty()) {
+            unlaunched.remove(report.node);
+            all.push(report);
         }
     }
-    let mut rows: Vec<Row> = latest.into_values().flatten().collect();
-    rows.sort_by_key(|row| CHECKS.iter().position(|check| check.name == row.check.test));
-    conclude(rows)
+    all.sort_by_key(|report| report.node);
+    conclude(&all, unlaunched.into_values().collect())
 }
 
 /// What one node of one step had to check, and what it reported.
@@ -93,18 +87,6 @@ struct Report<'a> {
     node: &'a str,
     settings: Settings,
     host: Result<&'a Host, String>,
-}
-
-impl Report<'_> {
-    fn rows(&self) -> Vec<Row<'_>> {
-        let missing = |reason: &String| {
-            let unknown = |test: &String| {
-                Check::new(SUITE, test, self.node, Status::Unknown, reason).with_advice(RERUN)
-            };
-            self.settings.checks.iter().map(unknown).map(Row::plain).collect()
-        };
-        self.host.as_ref().map_or_else(missing, |host| rows::of_node(self.node, host, &self.settings))
-    }
 }
 
 /// None at all where the step has no readable plan.
@@ -133,23 +115,33 @@ fn reports<'a>(step: &'a Step, overrides: &Overrides, waivers: &[Waiver]) -> Vec
     step.launch.nodes.iter().map(report).collect()
 }
 
-fn conclude(mut rows: Vec<Row>) -> Assessment {
-    rows::compare_with_peers(&mut rows);
-    let mut examined: BTreeMap<String, std::collections::BTreeSet<String>> = BTreeMap::new();
-    let mut checks = Vec::new();
-    for Row { mut check, surveyed, .. } in rows {
-        if let Some((_, settings)) = surveyed {
-            waiver::apply(&settings.waivers, &mut check);
-            if check.status != Status::Skip {
-                examined.entry(check.test.clone()).or_default().insert(check.node.clone());
-            }
-        }
-        checks.push(check);
+/// Takes the reports by node, and each node's oldest first. One check is made on all nodes before the next,
+/// so that only its traits are in memory.
+fn conclude(reports: &[Report], mut checks: Vec<Check>) -> Assessment {
+    let surveys = Vec::from_par_iter(reports.par_iter().map(|report| Survey {
+        name: report.node,
+        settings: &report.settings,
+        node: report.host.as_ref().map(|host| node::Node::new(host, &report.settings.host)),
+    }));
+    let hosts = reports.iter().filter_map(|report| Some((report.node, *report.host.as_ref().ok()?)));
+    let classes = classes::classify(&hosts.collect());
+    let planned = HashSet::<_>::from_iter(reports.iter().flat_map(|report| &report.settings.checks));
+    let mut tests = Vec::from_iter(planned);
+    tests.sort_by_key(|&test| (CHECKS.iter().position(|check| check.name == test), test));
+    let mut examined = BTreeMap::new();
+    for test in tests {
+        let of_nodes = surveys.par_chunk_by(|a, b| a.name == b.name);
+        let mut rows = Vec::from_par_iter(of_nodes.flat_map_iter(|own| rows::standing(own, test)));
+        rows::compare_with_peers(&mut rows, &classes);
+        rows.iter_mut().for_each(|row| waiver::apply(row.waivers.unwrap_or_default(), &mut row.check));
+        let was_examined = |row: &Row| row.waivers.is_some() && row.check.status != Status::Skip;
+        let of_nodes = rows.chunk_by(|a, b| a.check.node == b.check.node);
+        examined.insert(test, of_nodes.filter(|own| own.iter().any(was_examined)).count());
+        checks.extend(rows.into_iter().map(|row| row.check));
     }
     let causes = |status| {
         let troubles = checks.iter().filter(|check: &&Check| check.status == status);
-        let grouped =
-            finding::group(troubles, |check| examined.get(&check.test).map_or(0, |nodes| nodes.len()));
+        let grouped = finding::group(troubles, |check| examined.get(&check.test).copied().unwrap_or(0));
         finding::join(grouped, |a, b| a.device.is_some() || a.summary == b.summary)
     };
     Assessment {

@@ -11,6 +11,7 @@ use super::outcome::{Grade, Judged, graded, required, skip};
 pub const NO_GPU: &str = "this node has no GPU";
 pub const ASK_FOR_GPUS: &str = "Ask for every GPU: add --exclusive and --gpus-per-node to the job.";
 
+#[derive(Clone)]
 pub struct Node<'a> {
     pub host: &'a Host,
     pub config: &'a Config,

@@ -5,60 +5,60 @@ use std::collections::{BTreeMap, HashMap};
 use cvs_judge::check::{self, Check, Status};
 use cvs_judge::finding::Kind;
 use cvs_judge::peers::{self, Oddity, Trait};
-use cvs_model::host::Host;
+use cvs_judge::waiver::Waiver;
 
 use super::checks::{CHECKS, Definition, FROM_CVS};
+use super::classes::Class;
 use super::node::Node;
 use super::outcome::{Demand, Outcome, unknown};
-use super::{SUITE, Settings, classes};
+use super::{SUITE, Settings};
 
 pub struct Row<'a> {
     pub check: Check,
-    /// `None` for a node that did not report.
-    pub surveyed: Option<(&'a Host, &'a Settings)>,
+    /// `None` unless the row comes from looking at the node.
+    pub waivers: Option<&'a [Waiver]>,
     traits: Vec<Trait>,
-    /// A key of the config gave the check something to expect.
     was_configured: bool,
-    /// The check's advice, for when the peers show that something is wrong.
     advice: &'static str,
 }
 
 impl Row<'_> {
-    pub fn plain(check: Check) -> Self {
-        Row { check, surveyed: None, traits: Vec::new(), was_configured: false, advice: "" }
+    fn plain(check: Check) -> Self {
+        Row { check, waivers: None, traits: Vec::new(), was_configured: false, advice: "" }
     }
 }
 
-pub fn of_node<'a>(name: &str, host: &'a Host, settings: &'a Settings) -> Vec<Row<'a>> {
-    let mut node = Node::new(host, &settings.host);
-    let mut rows = Vec::new();
-    for planned in &settings.checks {
-        let Some(position) = CHECKS.iter().position(|definition| definition.name == planned) else {
-            rows.push(Row::plain(Check::new(
-                SUITE,
-                planned,
-                name,
-                Status::Unknown,
-                "this version has no such check",
-            )));
-            continue;
-        };
-        let definition = &CHECKS[position];
-        node.named = settings.named.contains(planned) || (definition.is_configured)(&settings.host);
-        let demand = Demand {
-            named: node.named,
-            gpu_node: settings.host.expects_gpus(),
-            from_cvs: position < FROM_CVS,
-        };
-        let mut outcomes = (definition.run)(&node).unwrap_or_else(|early| vec![*early]);
-        if outcomes.is_empty() {
-            outcomes.push(unknown("the check found nothing to look at"));
-        }
-        rows.extend(
-            outcomes.into_iter().map(|outcome| row(name, definition, outcome, demand, (host, settings))),
-        );
+/// One node in one step.
+pub struct Survey<'a> {
+    pub name: &'a str,
+    pub settings: &'a Settings,
+    /// Or why there is none.
+    pub node: Result<Node<'a>, &'a String>,
+}
+
+/// What stands of one check after all the surveys of a node, which come oldest first.
+pub fn standing<'a>(surveys: &[Survey<'a>], test: &String) -> Vec<Row<'a>> {
+    let planned = surveys.iter().filter(|survey| survey.settings.checks.contains(test));
+    planned.map(|survey| of_survey(survey, test)).reduce(supersede).unwrap_or_default()
+}
+
+fn of_survey<'a>(&Survey { name, settings, ref node }: &Survey<'a>, test: &String) -> Vec<Row<'a>> {
+    let unmade = |reason: &str, advice| {
+        vec![Row::plain(Check::new(SUITE, test, name, Status::Unknown, reason).with_advice(advice))]
+    };
+    let (node, position) = match (node, CHECKS.iter().position(|definition| definition.name == test)) {
+        (Err(reason), _) => return unmade(reason, crate::RERUN),
+        (_, None) => return unmade("this version has no such check", ""),
+        (Ok(node), Some(position)) => (node, position),
+    };
+    let definition = &CHECKS[position];
+    let named = settings.named.contains(test) || (definition.is_configured)(&settings.host);
+    let demand = Demand { named, gpu_node: settings.host.expects_gpus(), from_cvs: position < FROM_CVS };
+    let mut outcomes = (definition.run)(&Node { named, ..node.clone() }).unwrap_or_else(|early| vec![*early]);
+    if outcomes.is_empty() {
+        outcomes.push(unknown("the check found nothing to look at"));
     }
-    rows
+    outcomes.into_iter().map(|outcome| row(name, definition, outcome, demand, settings)).collect()
 }
 
 fn row<'a>(
@@ -66,7 +66,7 @@ fn row<'a>(
     definition: &Definition,
     outcome: Outcome,
     demand: Demand,
-    of: (&'a Host, &'a Settings),
+    settings: &'a Settings,
 ) -> Row<'a> {
     let status = outcome.grade.status(demand);
     let advice = match (outcome.advice, status) {
@@ -79,15 +79,15 @@ fn row<'a>(
     let check = Check { device, part: part.unwrap_or(Kind::Node), found: outcome.found, ..check };
     Row {
         check,
-        surveyed: Some(of),
+        waivers: Some(&settings.waivers),
         traits: outcome.traits,
-        was_configured: (definition.is_configured)(&of.1.host),
+        was_configured: (definition.is_configured)(&settings.host),
         advice: definition.advice,
     }
 }
 
 /// The rows that stand when two steps made one check on one node.
-pub fn supersede<'a>(earlier: Vec<Row<'a>>, mut later: Vec<Row<'a>>) -> Vec<Row<'a>> {
+fn supersede<'a>(earlier: Vec<Row<'a>>, mut later: Vec<Row<'a>>) -> Vec<Row<'a>> {
     let worst = |rows: &[Row]| check::worst(rows.iter().map(|row| &row.check));
     let Some(first) = earlier.first() else { return later };
     let expects_less = first.was_configured && !later.iter().any(|row| row.was_configured);
@@ -110,18 +110,14 @@ pub fn supersede<'a>(earlier: Vec<Row<'a>>, mut later: Vec<Row<'a>>) -> Vec<Row<
 }
 
 /// Marks the odd ones out within each hardware class.
-pub fn compare_with_peers(rows: &mut [Row]) {
-    let hosts: BTreeMap<&str, &Host> =
-        rows.iter().filter_map(|row| Some((row.check.node.as_str(), row.surveyed?.0))).collect();
-    let classes = classes::classify(&Vec::from_iter(hosts.values().copied()));
-    let class_of: HashMap<&str, _> = hosts.keys().copied().zip(&classes).collect();
-
+/// Takes the rows of one check.
+pub fn compare_with_peers(rows: &mut [Row], class_of: &HashMap<&str, Class>) {
     // What has failed already is no model for the others.
     let mut groups: BTreeMap<_, Vec<(usize, &Trait)>> = BTreeMap::new();
     for (index, row) in rows.iter().enumerate().filter(|(_, row)| row.check.status != Status::Fail) {
+        let Some(class) = class_of.get(row.check.node.as_str()) else { continue };
         for shared in &row.traits {
-            let key = (class_of[row.check.node.as_str()], &row.check.test, &shared.name, &shared.scope);
-            groups.entry(key).or_default().push((index, shared));
+            groups.entry((class, &shared.name, &shared.scope)).or_default().push((index, shared));
         }
     }
     let mut oddities: BTreeMap<usize, Vec<Oddity>> = BTreeMap::new();
