@@ -131,7 +131,12 @@ fn one_slow_path_shows_among_a_million_cells() {
     page.point_at_canvas(1, 1);
     assert!(page.text(".readout").starts_with("n1023 to n082"), "a quarter of the rows, around the pointer");
     page.evaluate("window.scrollTo(0, 0)");
+    page.evaluate(
+        "void (window.drawn = [], CanvasRenderingContext2D.prototype.fillText = name => drawn.push(name))",
+    );
     page.click(".series button");
+    page.wait_for("drawn.includes('n1000') && drawn.includes('n0700')");
+    assert_eq!(page.evaluate("drawn.includes('n1001') || drawn.includes('n0701')"), false, "no neighbour");
     page.point_at_canvas(9, 3);
     let readout = page.text(".readout");
     assert!(readout.starts_with("n102") && readout.contains(" to n101"), "{readout}");
@@ -146,6 +151,8 @@ fn the_worst_rail_shows_first_and_tables_filter_and_sort_and_all_of_it_prints() 
     let Some(page) = open(&scratch) else { return };
     page.type_into("#nodes input", "fail");
     assert_eq!(page.evaluate("document.querySelectorAll('#grid tbody tr').length"), 3);
+    let findings = page.text("#findings");
+    assert_eq!(findings.matches("(on rail0, and likewise on rail[1-7])").count(), 1, "{findings}");
 
     page.go_to("fabric");
     let failed_cells = "(c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.filter((byte, index) => byte == 194 && index % 4 == 0).length)(document.querySelector('canvas'))";

@@ -31,6 +31,25 @@ const FEWEST_ROWS_SHOWN = 12;
 /** Lone bad cells get a ring, since one pixel is easy to miss. */
 const MOST_RINGS = 100;
 
+/**
+ * The rows or columns whose names there is room for. Those with the most failures come first, so that the name at the end
+ * of a red line is never a healthy neighbour's.
+ * @param {number[]} failures The line of each.
+ * @param {number} span
+ * @param {number} height How many lines a name covers.
+ */
+function linesToName(failures, span, height) {
+  const counts = new Array(span).fill(0);
+  for (const line of failures) counts[line]++;
+  /** @type {number[]} */
+  const named = [];
+  for (const line of [...counts.keys()].sort((a, b) => counts[b] - counts[a])) {
+    const fits = span - line > height >> 1 || counts[line] > 1;
+    if (fits && named.every((other) => Math.abs(other - line) >= height)) named.push(line);
+  }
+  return named;
+}
+
 class Rail {
   /**
    * @param {Heatmap} map
@@ -180,7 +199,7 @@ class HeatmapView {
     pixels.getContext("2d")?.putImageData(image, 0, 0);
     context.imageSmoothingEnabled = false;
     context.drawImage(pixels, margin, margin, span * cell, span * cell);
-    this.drawLabels(context, rail);
+    this.drawLabels(context, rail, failed);
     context.strokeStyle = `rgb(${COLOURS.fail})`;
     context.lineWidth = 3;
     for (const [x, y] of cell < 6 && failed.length <= MOST_RINGS ? failed.map(corner) : []) {
@@ -201,23 +220,25 @@ class HeatmapView {
    * Names along both edges, and between them and the cells a stripe that changes with the switch.
    * @param {CanvasRenderingContext2D} context
    * @param {Rail} rail
+   * @param {number[]} failed
    */
-  drawLabels(context, { map }) {
+  drawLabels(context, { map }, failed) {
     const { top, left, span, cell, margin } = this.view;
+    const [rows, columns] = [failed.map((index) => Math.floor(index / span)), failed.map((index) => index % span)];
+    const [namedRows, namedColumns] = [rows, columns].map((lines) => linesToName(lines, span, Math.ceil(LINE_HEIGHT / cell)));
     for (let index = 0; index < span; index++) {
       const start = margin + index * cell;
       const [ofRow, ofColumn] = [top, left].map((first) => map.switches.findLastIndex(([row]) => row <= first + index) % 2);
       context.fillStyle = "#1b1b1f";
       if (ofRow === 0) context.fillRect(margin - 3, start, 2, cell);
       if (ofColumn === 0) context.fillRect(start, margin - 3, cell, 2);
-      if (index % Math.ceil(LINE_HEIGHT / cell)) continue;
-      context.textAlign = "right";
-      context.fillText(map.labels[top + index], margin - 6, start + cell / 2, margin - 6);
-      context.save();
-      context.rotate(-Math.PI / 2);
-      context.textAlign = "left";
-      context.fillText(map.labels[left + index], 6 - margin, start + cell / 2, margin - 6);
-      context.restore();
     }
+    context.textAlign = "right";
+    for (const index of namedRows) context.fillText(map.labels[top + index], margin - 6, margin + (index + 0.5) * cell, margin - 6);
+    context.save();
+    context.rotate(-Math.PI / 2);
+    context.textAlign = "left";
+    for (const index of namedColumns) context.fillText(map.labels[left + index], 6 - margin, margin + (index + 0.5) * cell, margin - 6);
+    context.restore();
   }
 }

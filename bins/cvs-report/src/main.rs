@@ -38,6 +38,10 @@ use cvs_suites::terms::{Terms, baseline};
 
 use flags::{Command, Flags, Input};
 
+/// The surveys of thousands of nodes are millions of small strings, on which glibc's allocator is slow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const PROGRAM: &str = "cvs-report";
 const BASELINE: &str = "baseline.json";
 

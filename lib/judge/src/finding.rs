@@ -171,18 +171,39 @@ pub fn across_rails(rails: Vec<(String, Vec<Finding>)>) -> Vec<Finding> {
             bad_rails.entry(finding.nodes.clone()).or_default().insert(rail);
         }
     }
-    let on_rail = |rail: &String, finding: &Finding| match finding.kind {
-        Kind::Node if bad_rails[&finding.nodes].len() == rails.len() => finding.clone(),
-        Kind::Node => Finding { kind: Kind::Nic, device: Some(rail.clone()), ..finding.clone() },
-        _ => Finding { device: finding.device.clone().or(Some(rail.clone())), ..finding.clone() },
-    };
-    join(
-        rails
-            .iter()
-            .flat_map(|(rail, findings)| findings.iter().map(move |finding| on_rail(rail, finding)))
-            .collect(),
-        |_, _| true,
-    )
+    let (mut all, mut alike) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for (rail, finding) in rails.iter().flat_map(|(rail, own)| own.iter().map(move |finding| (rail, finding)))
+    {
+        match finding.kind {
+            Kind::Node if bad_rails[&finding.nodes].len() == rails.len() => alike
+                .entry((&finding.nodes, &finding.code, &finding.checks))
+                .or_default()
+                .push((rail, finding)),
+            Kind::Node => {
+                all.push(Finding { kind: Kind::Nic, device: Some(rail.clone()), ..finding.clone() })
+            }
+            _ => {
+                all.push(Finding { device: finding.device.clone().or(Some(rail.clone())), ..finding.clone() })
+            }
+        }
+    }
+    join(alike.values().map(|seen| said_once(seen)).chain(all).collect(), |_, _| true)
+}
+
+/// One trouble of one node, from each of the rails that show it.
+fn said_once(seen: &[(&String, &Finding)]) -> Finding {
+    let ((rail, first), others) = (seen[0], &seen[1..]);
+    if others.is_empty() {
+        return first.clone();
+    }
+    let (names, lines): (Vec<&String>, Vec<_>) =
+        others.iter().map(|&(rail, other)| (rail, format!("on {rail}: {}", other.summary))).unzip();
+    Finding {
+        summary: format!("{} (on {rail}, and likewise on {})", first.summary, hostlist::fold(names)),
+        evidence: [first.evidence.clone(), lines].concat(),
+        advice: format!("Every rail has it, so look first at what the NICs share. {}", first.advice),
+        ..first.clone()
+    }
 }
 
 /// Faulty nodes first, by name; then what belongs to no one node.

@@ -88,11 +88,20 @@ impl<'a> Series<'a> {
             bounds: BTreeMap::new(),
             controls: BTreeMap::new(),
         };
+        // Inserting a million links one by one would take a quarter of the report's time.
+        let mut receivers = vec![Vec::new(); series.links.len()];
         for (a, b) in pairing::pairs(test, settings, ranks) {
             let (of_a, of_b) = (series.sites.of(a), series.sites.of(b));
             for (own, theirs) in settings.gpu_pairs(test, of_a.len(), of_b.len()) {
-                series.plan(of_a.start + own, of_b.start + theirs);
+                let (own, theirs) = (of_a.start + own, of_b.start + theirs);
+                receivers[own as usize].push(theirs);
+                receivers[theirs as usize].push(own);
             }
+        }
+        for (row, mut receivers) in series.links.iter_mut().zip(receivers) {
+            receivers.sort_unstable();
+            receivers.dedup();
+            row.extend(receivers.into_iter().map(|to| Link { to, ..Link::default() }));
         }
         for (rank, records) in records {
             records.iter().for_each(|record| series.add(rank, record));
@@ -130,14 +139,14 @@ impl<'a> Series<'a> {
 
     /// The way back is owed too, except in a ring.
     fn plan(&mut self, from: u32, to: u32) -> &mut Link {
-        let is_one_way = self.test.shape() == Shape::Rings;
+        let owes_the_way_back = self.test.shape() != Shape::Rings && self.find(from, to).is_err();
         let mut insert = |from: u32, to| {
             self.find(from, to).unwrap_or_else(|index| {
                 self.links[from as usize].insert(index, Link { to, ..Link::default() });
                 index
             })
         };
-        if !is_one_way {
+        if owes_the_way_back {
             insert(to, from);
         }
         let index = insert(from, to);
