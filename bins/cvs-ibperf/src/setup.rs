@@ -142,10 +142,11 @@ impl Setup {
             );
         }
         let leaves = BTreeSet::from_iter(endpoints.iter().map(|endpoint| &endpoint.switches)).len();
+        let is_paired = |pairing| !nics.is_empty() && has(&cases, pairing);
         let remarks = remarks.into_iter().map(Some).chain([
             (!cramped.is_empty()).then(|| format!("The step has fewer CPUs than NICs on {}, so the NICs took turns. Give the job whole nodes.", hostlist::fold(&cramped))),
-            (has(&cases, Pairing::Leaves) && leaves < 2).then(|| "Only one leaf switch is known, so no pair is known to cross an uplink. --scopes names the leaves.".into()),
-            (has(&cases, Pairing::Neighbours) && leaves > 1).then(|| "perftest paired neighbours, which mostly share a leaf switch. --pairing leaves tests the uplinks.".into()),
+            (is_paired(Pairing::Leaves) && leaves < 2).then(|| "Only one leaf switch is known, so no pair is known to cross an uplink. --scopes names the leaves.".into()),
+            (is_paired(Pairing::Neighbours) && leaves > 1).then(|| "perftest paired neighbours, which mostly share a leaf switch. --pairing leaves tests the uplinks.".into()),
             (config.gid_index.is_some() && nics.iter().any(|nic| !nic.is_roce && nic.problem.is_none())).then(|| "InfiniBand ports need no GID index, and were given none.".into()),
         ]);
         notes.extend(remarks.flatten());

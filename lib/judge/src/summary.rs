@@ -1,5 +1,6 @@
 //! An assessment as plain text: the verdict, then what to fix.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use cvs_model::text::{counted, figure, printable, shortened};
@@ -139,8 +140,11 @@ fn measured(lines: &mut Vec<String>, assessment: &Assessment) {
 
 /// Each sweep's bus bandwidth at its largest size, and at each size that has a limit.
 fn speeds(lines: &mut Vec<String>, sweeps: &[Sweep]) {
+    let mut sweeps = Vec::from_iter(sweeps.iter().filter(|sweep| sweep.settings.is_empty()));
+    // The list is cut short, and single nodes and pairs would crowd out the whole cluster.
+    sweeps.sort_by_key(|sweep| Reverse(sweep.nodes.len()));
     let mut entries = Vec::new();
-    for sweep in sweeps.iter().filter(|sweep| sweep.settings.is_empty()) {
+    for sweep in sweeps {
         for curve in sweep.curves.iter().filter(|curve| curve.is_judged) {
             let limit_at = |size| {
                 let gates = sweep

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Cluster, GPUS, assert_code, of_metric, pairs, port};
 use crate::support::browser::Browser;
-use crate::support::lab::JOB;
+use crate::support::lab::{self, JOB};
 use crate::support::{corpus, entries, node_statuses, places};
 
 #[test]
@@ -34,6 +34,16 @@ fn p14_one_sbatch_with_no_config_tests_every_nic_of_an_odd_number_of_nodes() {
             .commands("run", "node01")
             .contains(&"ib_send_bw -d mlx5_1 -i 1 -p 18516 -s 65536 -F -D 4 -q 8 -b --report_gbits".into())
     );
+}
+
+#[test]
+fn nothing_is_said_of_pairs_where_there_is_no_nic() {
+    let Some(scratch) = lab::scratch() else { return };
+    if !std::path::Path::new("/sys/class/infiniband").exists() {
+        let ran = lab::run_shared(&scratch, "--nodes 2 --leaf 1", "salloc -N2 cvs run ibperf --out run")
+            .says("this node has no RDMA device");
+        assert!(!ran.stdout.contains("paired"), "{ran:?}");
+    }
 }
 
 #[test]

@@ -357,7 +357,8 @@ fn with_no_limit_the_pairwise_run_names_a_slowed_node_among_eight() {
     let script = "slurm-lab slow node06 100; $AS_USER salloc --exclusive -N8 cvs run rccl_pairwise --config c.json --out run";
     lab::run(&scratch, "--nodes 8 --leaf 4 --rate 400", script)
         .exits(1)
-        .says("all-reduce with 2 of 2 partners: slow");
+        .says("all-reduce with 2 of 2 partners: slow")
+        .says("Bus bandwidth:\n  all_reduce_perf float on node[01-05,07-08]: ");
     assert_eq!(places(&scratch.report("run"), "findings"), ["node node06"]);
     assert_eq!(
         node_statuses(&scratch.report("run")),
