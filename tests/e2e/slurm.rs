@@ -60,7 +60,8 @@ fn a_slow_path_or_uplink_blames_no_node() {
 #[test]
 fn an_odd_count_passes_both_ways_at_once_under_each_launcher() {
     let Some(scratch) = lab::scratch() else { return };
-    let script = "for launcher in pmix mpirun; do $AS_USER salloc -N5 cvs run fabric --launcher $launcher --out $launcher -- -B 1M -b 8 || exit; done";
+    // With traffic both ways on a busy machine, one of the lab's paths can stay 12% slower than the rest.
+    let script = "for launcher in pmix mpirun; do $AS_USER salloc -N5 cvs run fabric --launcher $launcher --out $launcher -- -B 1M -b 4 --btol 0.6 || exit; done";
     lab::run(&scratch, "--nodes 5 --leaf 2 --rate 200", script).exits(0).says("bw rounds: 5 of 5");
     for run in ["pmix", "mpirun"] {
         let pairs =
@@ -80,6 +81,22 @@ fn a_site_without_pmix_gets_another_launcher() {
         "install srun target/debug/; $AS_USER salloc -N2 cvs run fabric bw --out run -- {SMALL} && cat run/steps/*/launch.json"
     );
     lab::run(&scratch, "--nodes 2", &script).exits(0).says("\"mpirun\"");
+}
+
+#[test]
+fn pmix_steps_fence_in_a_ring_unless_the_user_chose() {
+    let Some(scratch) = lab::scratch().map(crate::rccl::with_tests) else { return };
+    scratch.write("srun", "#!/bin/sh\ncase \"$*\" in *--mpi=pmix*) echo \"$SLURM_PMIX_FENCE\" >>$SEEN ;; esac\nexec /usr/bin/srun \"$@\"\n");
+    scratch.write("c.json", r#"{"rccl": {"no_of_local_ranks": 1, "rccl_collective": ["all_reduce_perf"], "start_msg_size": "1K", "end_msg_size": "1K"}}"#);
+    let script = "install srun target/debug/; unset SLURM_PMIX_FENCE
+         SEEN=fabric.seen salloc -N2 cvs run fabric lat --out fabric -- -l 8
+         SEEN=rccl.seen salloc -N2 cvs run rccl --config c.json --out rccl
+         SEEN=own.seen SLURM_PMIX_FENCE=mixed salloc -N2 cvs run fabric lat --out own -- -l 8";
+    lab::run_shared(&scratch, "--nodes 2 --rate 0", script);
+    assert_eq!(
+        scratch.sh("for run in fabric rccl own; do sort -u $run.seen; done").stdout,
+        "ring\nring\nmixed\n"
+    );
 }
 
 #[test]

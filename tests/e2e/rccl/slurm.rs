@@ -139,7 +139,8 @@ fn a_fault_of_one_node_in_a_run_across_nodes_is_never_a_pass() {
                 && found.len() == 1
                 && found[0].starts_with(start)
                 && found[0].contains(cause),
-            "{run}: {found:?}"
+            "{run}: {found:?}, and {:?}",
+            entries(&report, "findings")
         );
         assert_eq!(
             scratch.sh(&format!("cvs-report {run} --exclude")).stdout,
