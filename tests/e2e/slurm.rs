@@ -84,22 +84,6 @@ fn a_site_without_pmix_gets_another_launcher() {
 }
 
 #[test]
-fn pmix_steps_fence_in_a_ring_unless_the_user_chose() {
-    let Some(scratch) = lab::scratch().map(crate::rccl::with_tests) else { return };
-    scratch.write("srun", "#!/bin/sh\ncase \"$*\" in *--mpi=pmix*) echo \"$SLURM_PMIX_FENCE\" >>$SEEN ;; esac\nexec /usr/bin/srun \"$@\"\n");
-    scratch.write("c.json", r#"{"rccl": {"no_of_local_ranks": 1, "rccl_collective": ["all_reduce_perf"], "start_msg_size": "1K", "end_msg_size": "1K"}}"#);
-    let script = "install srun target/debug/; unset SLURM_PMIX_FENCE
-         SEEN=fabric.seen salloc -N2 cvs run fabric lat --out fabric -- -l 8
-         SEEN=rccl.seen salloc -N2 cvs run rccl --config c.json --out rccl
-         SEEN=own.seen SLURM_PMIX_FENCE=mixed salloc -N2 cvs run fabric lat --out own -- -l 8";
-    lab::run_shared(&scratch, "--nodes 2 --rate 0", script);
-    assert_eq!(
-        scratch.sh("for run in fabric rccl own; do sort -u $run.seen; done").stdout,
-        "ring\nring\nmixed\n"
-    );
-}
-
-#[test]
 fn srun_with_no_mpi_plugin_is_bad_usage_and_not_a_failed_cluster() {
     let Some(scratch) = lab::scratch() else { return };
     lab::run_shared(&scratch, "--nodes 2", "$AS_USER srun -N2 cvs-fabric --out run")

@@ -11,7 +11,6 @@ use crate::task::{SrunTask, variable};
 
 /// Longer than Slurm's own time-out for a message, so that its error is the one that is seen.
 pub const QUERY_DEADLINE: Duration = Duration::from_secs(30);
-const PMIX_FENCE: &str = "SLURM_PMIX_FENCE";
 
 #[derive(Clone)]
 pub struct Allocation {
@@ -184,11 +183,7 @@ impl Allocation {
             // sbatch --export=NONE would otherwise strip the modules that the script loaded.
             "--export=ALL".into(),
         ]);
-        let mut command = command.with((per_node as u32 > self.cpus_per_node).then_some("--overcommit"));
-        // With Slurm 22.05's default, a tree, ranks of a healthy node sometimes crash in MPI_Init.
-        if mpi == "pmix" && variable(PMIX_FENCE).is_none() {
-            command.set.push((PMIX_FENCE.into(), "ring".into()));
-        }
+        let command = command.with((per_node as u32 > self.cpus_per_node).then_some("--overcommit"));
         if self.gpus_per_node == 0 {
             return command;
         }

@@ -68,6 +68,10 @@ fn main() -> ExitCode {
     let fault = fault.as_deref().unwrap_or_default();
 
     let universe = mpi::initialize().unwrap();
+    // In the lab, a message sent at once can crash a rank that is still starting; see docs/rccl.md.
+    if variable("SLURM_STEP_NUM_TASKS") != variable("SLURM_STEP_NUM_NODES") {
+        std::thread::sleep(Duration::from_millis(200));
+    }
     let world =
         if fault == "no-mpi" { mpi::topology::SimpleCommunicator::self_comm() } else { universe.world() };
     let (rank, processes) = (world.rank() as usize, world.size() as usize);
