@@ -188,8 +188,8 @@ fn a_long_run_is_saved_by_the_case_and_resumed_and_a_new_ecc_error_fails() {
     let script = format!(
         "job -N2 --time=20 share/health.sbatch a2a test_agfhc_gfx_lvl1 test_agfhc_minihpl --out run; cvs-report run >first.txt
          $AS_USER salloc -N2 --time=1-0 cvs run --resume --out run
-         (until ls cut/steps/*/raw/node0{{1,2}}.1.test_transfer_bench_p2p.log &>/dev/null; do sleep 0.05; done; scancel --signal=USR1 --batch 3) &
-         STAND_IN_BURN=slow job -N2 share/health.sbatch a2a p2p schmoo --out cut; cvs-report cut >second.txt
+         (until [ -e stalled.node01 ] && [ -e stalled.node02 ]; do sleep 0.05; done; scancel --signal=USR1 --batch 3) &
+         STAND_IN_BURN=stall job -N2 share/health.sbatch a2a p2p schmoo --out cut; cvs-report cut >second.txt
          $AS_USER srun -N2 cvs-health a2a p2p schmoo --out cut --resume
          (until [ -e ecc/steps/*/raw/node02.* ]; do sleep 0.05; done; printf 'ue: 1\\nce: 0\\n' >node02/{}) &
          with slow ecc a2a",
