@@ -386,6 +386,17 @@ fn the_pairwise_run_checks_data_and_traces_corruption_to_its_node() {
 }
 
 #[test]
+fn a_pair_that_crashes_at_its_start_and_then_passes_is_a_warning() {
+    let Some(scratch) = cluster() else { return };
+    small(&scratch, json!({"no_of_local_ranks": 1, "end_msg_size": "1m"}));
+    let script = "STAND_IN_NODE=node01 STAND_IN_FAULT=crash-at-first-start $AS_USER salloc --exclusive -N2 cvs run rccl_pairwise --config c.json --out run";
+    lab::run_shared(&scratch, "--nodes 2 --rate 800", script)
+        .exits(0)
+        .says("crashed or hung before its first row, and passed when run again");
+    assert_eq!(places(&scratch.report("run"), "warnings"), ["ambiguous node01,node02"]);
+}
+
+#[test]
 fn a_node_that_is_cut_off_is_named_and_the_collectives_run_on_the_rest() {
     let Some(scratch) = cluster() else { return };
     small(&scratch, json!({"no_of_local_ranks": 1, "end_msg_size": "1m"}));

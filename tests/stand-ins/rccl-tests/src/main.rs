@@ -4,7 +4,7 @@
 //! it takes the speed from `STAND_IN_GB_PER_S`. These variables steer it:
 //!
 //! - `STAND_IN_FAULT`: `hang`, `crash`, `corrupt`, `short` (no last row), `tcp`, `no-mpi`, `bad-address`, `slow`
-//!   (half the speed within a node) or `slow-once`.
+//!   (half the speed within a node), `slow-once` or `crash-at-first-start`.
 //! - `STAND_IN_NODE`, `STAND_IN_PROGRAM` and `STAND_IN_ALGO`: only that host, program or `NCCL_ALGO` has the fault.
 //! - `STAND_IN_HOOK`: a shell command that the first process of each host runs, with the program as `$0`.
 //! - `STAND_IN_MEMORY`: the largest size between nodes.
@@ -116,6 +116,12 @@ fn main() -> ExitCode {
     }
     if let Some(hook) = variable("STAND_IN_HOOK").filter(|_| is_first_of_host) {
         Command::new("sh").args(["-c", &hook, &program]).status().unwrap();
+    }
+    if fault == "crash-at-first-start"
+        && !is_one_node
+        && std::fs::File::create_new(format!("crashed.{host}")).is_ok()
+    {
+        nix::sys::signal::raise(nix::sys::signal::SIGABRT).unwrap();
     }
     if fault == "bad-address" && variable("NCCL_CUMEM_ENABLE").is_none_or(|value| value != "1") {
         println!(

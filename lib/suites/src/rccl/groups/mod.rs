@@ -24,21 +24,27 @@ pub type Group = Vec<String>;
 
 /// With half of the nodes bad, a small cluster may have just one good pair.
 const GOOD_SHARE: f64 = 0.03;
+/// Before the first row, these may as well come from the launcher as from a node.
+const FALSE_STARTS: [&str; 5] = [UNFINISHED, "crash", "rank-failed", "exit-status", "mpi-daemons"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
     Good,
     /// It was slow once, and has not been retested.
     Doubtful,
+    /// It had a false start, and has not had all its tries.
+    Unstarted,
     Bad,
     /// It could not be run.
     Untried,
 }
 
 struct Trial {
-    /// The latest. Only a group that was sound is run again.
+    /// The latest.
     outcome: Outcome,
     first_value: Option<f64>,
+    /// Of the launches before the latest: what went wrong, with its log.
+    false_starts: Vec<String>,
     state: State,
 }
 
@@ -62,11 +68,14 @@ impl<'a> Trials<'a> {
             !attempt.nodes.is_empty() && attempt.nodes.iter().all(|node| switches.contains_key(node))
         }) {
             let outcome = Outcome::of(settings, &Limits::default(), case, attempt);
-            let earlier = groups.get(&attempt.nodes).and_then(|trial| trial.outcome.peak());
-            groups.insert(
-                attempt.nodes.clone(),
-                Trial { outcome, first_value: earlier.map(|peak| peak.1), state: State::Untried },
-            );
+            let mut trial =
+                Trial { outcome, first_value: None, false_starts: Vec::new(), state: State::Untried };
+            if let Some(earlier) = groups.remove(&attempt.nodes) {
+                let false_start = earlier.false_start();
+                trial.first_value = earlier.outcome.peak().map(|peak| peak.1).or(earlier.first_value);
+                trial.false_starts = earlier.false_starts.into_iter().chain(false_start).collect();
+            }
+            groups.insert(attempt.nodes.clone(), trial);
         }
         let mut values: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
         for (group, trial) in &groups {
@@ -90,15 +99,29 @@ impl<'a> Trials<'a> {
     }
 }
 
+fn is_a_hang(problem: &Problem) -> bool {
+    problem.cause == UNFINISHED && problem.summary.starts_with("it hung")
+}
+
 impl Trial {
+    fn false_start(&self) -> Option<String> {
+        let Outcome { problems, sweep, log, .. } = &self.outcome;
+        let mut grave = problems.iter().filter(|problem| problem.status >= Status::Unknown);
+        let is_one = sweep.curves.is_empty()
+            && problems.iter().any(|problem| problem.status == Status::Fail || is_a_hang(problem))
+            && grave.all(|problem| FALSE_STARTS.contains(&problem.cause));
+        is_one.then(|| format!("{} ({log})", sweep.detail))
+    }
+
     fn judge(&mut self, median: f64, floor: f64) {
-        // A launch that was cancelled, or one hang of a node alone, proves nothing against it.
-        let broke = |problem: &Problem| {
-            problem.status == Status::Fail
-                || (problem.cause == UNFINISHED
-                    && problem.summary.starts_with("it hung")
-                    && self.outcome.sweep.nodes.len() > 1)
-        };
+        let is_alone = self.outcome.sweep.nodes.len() == 1;
+        // A node alone is blamed on its own launches. Of a larger group, a node must fail in another too.
+        let tries = if is_alone && self.outcome.sweep.status == Status::Fail { 3 } else { 2 };
+        if self.false_start().is_some() && self.false_starts.len() + 1 < tries {
+            return self.state = State::Unstarted;
+        }
+        // A launch that was cancelled, or a hang of a node alone, proves nothing against it.
+        let broke = |problem: &Problem| problem.status == Status::Fail || (is_a_hang(problem) && !is_alone);
         let Some((size, value)) = self.outcome.peak() else {
             self.state = if self.outcome.problems.iter().any(broke) { State::Bad } else { State::Untried };
             return;

@@ -18,6 +18,11 @@ impl Trials<'_> {
         let present = BTreeSet::from_iter(answering);
         let is_present = |group: &Group| group.iter().all(|node| present.contains(node));
 
+        let unstarted =
+            Vec::from_iter(self.with(State::Unstarted).filter(|group| is_present(group)).cloned());
+        if !unstarted.is_empty() {
+            return disjoint(unstarted);
+        }
         // A retest has the fabric nearly to itself, so that congestion does not pass for a fault.
         let doubtful = Vec::from_iter(self.with(State::Doubtful).filter(|group| is_present(group)).cloned());
         let alone =

@@ -10,7 +10,18 @@ fn search(
     count: usize,
     leaf: usize,
     floor: f64,
-    speed: impl Fn(&[usize]) -> Option<f64>,
+    speed: impl FnMut(&[usize]) -> Option<f64>,
+) -> (Vec<(Kind, String)>, usize) {
+    search_with(Ending::Stopped("it hung".into()), count, leaf, floor, speed)
+}
+
+/// A group with no speed ends as `broken`.
+fn search_with(
+    broken: Ending,
+    count: usize,
+    leaf: usize,
+    floor: f64,
+    mut speed: impl FnMut(&[usize]) -> Option<f64>,
 ) -> (Vec<(Kind, String)>, usize) {
     let nodes = Vec::from_iter((0..count).map(|number| format!("n{number}")));
     let options = Options { start_bytes: 1 << 30, end_bytes: 1 << 30, ..Options::default() };
@@ -28,7 +39,7 @@ fn search(
         ),
         ..Settings::default()
     };
-    let attempt = |nodes: Group| {
+    let mut attempt = |nodes: Group| {
         let bus_bw = speed(&Vec::from_iter(nodes.iter().map(|node| node[1..].parse().unwrap())));
         let row = |bus_bw| Measurement {
             cycle: 0,
@@ -51,7 +62,7 @@ fn search(
             finished: bus_bw.is_some(),
             ..Transcript::default()
         };
-        let ending = bus_bw.map_or(Ending::Stopped("it hung".into()), |_| Ending::Exited(0));
+        let ending = bus_bw.map_or(broken.clone(), |_| Ending::Exited(0));
         Attempt { case: 0, nodes, command: String::new(), log: String::new(), ending, transcript }
     };
     let mut attempts = Vec::new();
@@ -68,7 +79,7 @@ fn search(
                 rounds,
             );
         }
-        attempts.extend(round.into_iter().map(attempt));
+        attempts.extend(round.into_iter().map(&mut attempt));
     }
     panic!("the search does not end");
 }
@@ -104,6 +115,19 @@ fn one_bad_node_is_named_in_a_number_of_rounds_that_hardly_grows() {
 }
 
 #[test]
+fn a_launcher_that_spoils_every_groups_first_launch_blames_no_node_and_hides_none() {
+    for broken in [Ending::Stopped("it hung".into()), Ending::Exited(139)] {
+        for bad in [&[][..], &[5]] {
+            let mut launched = std::collections::BTreeSet::new();
+            let speed = |group: &[usize]| slowed(bad)(group).filter(|_| !launched.insert(group.to_vec()));
+            assert_eq!(search_with(broken.clone(), 8, 4, 0.0, speed).0, nodes(bad));
+        }
+    }
+    let crashes_on_5 = |group: &[usize]| (!group.contains(&5)).then_some(350.0);
+    assert_eq!(search_with(Ending::Exited(139), 8, 4, 0.0, crashes_on_5).0, nodes(&[5]));
+}
+
+#[test]
 fn half_of_the_nodes_may_be_bad() {
     for mask in (0..256u32).filter(|mask| mask.count_ones() == 4) {
         let bad = Vec::from_iter((0..8).filter(|node| mask >> node & 1 == 1));
@@ -130,7 +154,7 @@ fn a_fault_that_needs_many_nodes_is_narrowed_by_halving() {
         matches!(&found[..], [(Kind::Ambiguous, nodes)] if cvs_model::hostlist::expand(nodes).unwrap().len() == 4),
         "{found:?}"
     );
-    assert!(rounds <= 12, "{rounds}");
+    assert!(rounds <= 18, "{rounds}");
 }
 
 #[test]

@@ -146,6 +146,28 @@ impl Trials<'_> {
         findings
     }
 
+    /// One warning for all groups that ran well only after a false start.
+    pub(super) fn false_starts(&self) -> Option<Finding> {
+        let groups = Vec::from_iter(
+            self.with(State::Good).filter(|group| !self.groups[*group].false_starts.is_empty()),
+        );
+        let seen =
+            |group: &&Group| format!("{}: {}", hostlist::fold(*group), self.groups[*group].false_starts[0]);
+        (!groups.is_empty()).then(|| Finding {
+            code: format!("{SUITE}.false_start"),
+            kind: Kind::Ambiguous,
+            nodes: BTreeSet::from_iter(groups.iter().copied().flatten().cloned()).into_iter().collect(),
+            device: None,
+            summary: format!(
+                "all-reduce in {} crashed or hung before its first row, and passed when run again",
+                counted(groups.len(), "group")
+            ),
+            evidence: groups.iter().take(MOST_EVIDENCE).map(seen).collect(),
+            advice: "If the groups share a node, read its kernel log. If not, try another --launcher.".into(),
+            checks: Vec::new(),
+        })
+    }
+
     /// `damage` says why the step's records are not all there.
     fn checks(&self, findings: &[Finding], damage: Option<&str>) -> Vec<Check> {
         let mut of_node: BTreeMap<&String, Vec<(&Group, State)>> = BTreeMap::new();
@@ -154,7 +176,9 @@ impl Trials<'_> {
         }
         let check = |node: &String| {
             let own = of_node.get(node).map_or(&[][..], Vec::as_slice);
-            let open = own.iter().find(|(_, state)| matches!(state, State::Untried | State::Doubtful));
+            let open = own
+                .iter()
+                .find(|(_, state)| matches!(state, State::Untried | State::Doubtful | State::Unstarted));
             let good = own.iter().filter(|(group, state)| *state == State::Good && group.len() > 1).count();
             let coverage = match damage
                 .map(String::from)
@@ -255,6 +279,7 @@ pub fn assess(steps: &[(&Step, Settings)], config: Option<&Config>) -> Assessmen
             .findings
             .retain(|old| !findings.iter().any(|new| (&new.code, &new.nodes) == (&old.code, &old.nodes)));
         assessment.findings.extend(findings);
+        assessment.warnings.extend(trials.false_starts());
 
         let mut sizes: BTreeMap<usize, usize> = BTreeMap::new();
         trials.groups.keys().for_each(|group| *sizes.entry(group.len()).or_default() += 1);
