@@ -50,6 +50,28 @@ fn a_node_that_is_cut_off_in_mid_run_is_named_and_the_rest_is_measured() {
 }
 
 #[test]
+fn a_dead_path_is_named_by_its_ends_and_the_rest_is_measured() {
+    let Some(scratch) = lab::scratch() else { return };
+    let script = format!(
+        "slurm-lab cut-path node02 node05; $AS_USER salloc -N8 timeout 180 cvs run fabric --out run --timeout 10 -- {SMALL} {ANY_SPEED}"
+    );
+    lab::run_shared(&scratch, "--nodes 8 --rate 400", &script)
+        .exits(1)
+        .says("no MPI message passes between node02 and node05");
+    let report = scratch.report("run");
+    assert_eq!(places(&report, "findings"), ["ambiguous node02,node05"]);
+    assert_eq!(
+        node_statuses(&report),
+        ["pass", "unknown", "pass", "pass", "unknown", "pass", "pass", "pass"]
+    );
+    assert_eq!(scratch.sh("cvs-report run --exclude").stdout.trim(), "");
+    // In a large job, these are the nodes that are tried.
+    let run = cvs_model::rundir::Run::read(&scratch.path("run")).unwrap();
+    let stuck = Vec::from_iter(run.steps.iter().flat_map(|step| step.stuck_nodes()).map(String::as_str));
+    assert!(stuck.contains(&"node02") && stuck.contains(&"node05"), "{stuck:?}");
+}
+
+#[test]
 #[ignore = "takes ten minutes: tests/run every_death --ignored"]
 fn every_death_is_survived() {
     for (fault, node, is_early) in ["cut", "freeze", "kill"].into_iter().flat_map(|fault| {

@@ -187,15 +187,22 @@ impl<'a> Relaunch<'a> {
         let Some((binary, launcher)) = greeter else { return Ok(false) };
         remark("cvs: all nodes run tasks; finding those that MPI cannot reach");
         let timeout = job.flags.timeout();
-        let absences = greeting::find_cut_off(&self.roster.nodes, |nodes| {
+        let greet = |nodes: &[String]| {
             let program = [binary.clone(), "--greet".into(), format!("--timeout={}", timeout.as_secs())];
             let (command, mut heard) = (
                 launcher.command(allocation, nodes, nodes.len()).ok()?.with(program).with(self.rail_flag()),
                 Heard::default(),
             );
             job.supervisor.follow(&command, timeout, None, |line| heard.take(line)).ok()?;
-            (!job.supervisor.is_interrupted()).then(|| heard.groups())
-        });
+            (!job.supervisor.is_interrupted()).then_some(heard)
+        };
+        let mut absences = greeting::find_cut_off(&self.roster.nodes, |nodes| Some(greet(nodes)?.groups()));
+        if absences.is_empty() {
+            let runs = [Run::read(job.run_dir)?];
+            let steps = cvs_suites::steps_of(&runs, job.suite.recorded_name());
+            let stuck = steps.last().map(|step| step.stuck_nodes()).unwrap_or_default();
+            absences = greeting::find_dead_paths(&self.roster.nodes, &stuck, greet);
+        }
         self.leave_off_the_rail(absences)
     }
 

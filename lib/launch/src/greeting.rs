@@ -43,19 +43,75 @@ impl Heard {
 
     /// The groups of two or more nodes that are joined by greetings that passed both ways, the largest first.
     pub fn groups(&self) -> Vec<BTreeSet<String>> {
-        let mut groups: Vec<BTreeSet<String>> = Vec::new();
-        for (a, b) in self.pairs.iter().filter(|&&(a, b)| a < b && self.pairs.contains(&(b, a))) {
-            let ends = [&self.node_of[a], &self.node_of[b]];
-            let mut touched =
-                Vec::from_iter(groups.extract_if(.., |group| ends.iter().any(|&end| group.contains(end))));
-            let mut joined = touched.pop().unwrap_or_default();
-            joined.extend(touched.into_iter().flatten().chain(ends.map(String::clone)));
-            groups.push(joined);
-        }
-        groups.retain(|group| group.len() > 1);
-        groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
-        groups
+        connected(self.links().into_iter())
     }
+
+    fn ends_of_lost_greetings(&self, ranks: u32) -> BTreeSet<&String> {
+        let sent = (0..ranks).flat_map(|rank| peers(rank, ranks).into_iter().map(move |peer| (rank, peer)));
+        let lost = sent.filter(|pair| !self.pairs.contains(pair));
+        lost.flat_map(<[u32; 2]>::from).filter_map(|rank| self.node_of.get(&rank)).collect()
+    }
+
+    /// The pairs of nodes whose greetings passed both ways, each in the order of its names.
+    fn links(&self) -> BTreeSet<[&String; 2]> {
+        let mutual = self.pairs.iter().filter(|&&(a, b)| self.pairs.contains(&(b, a)));
+        mutual.map(|(a, b)| [&self.node_of[a], &self.node_of[b]]).filter(|[a, b]| a < b).collect()
+    }
+}
+
+/// The groups of nodes that `links` join, the largest first.
+fn connected<'a>(links: impl Iterator<Item = [&'a String; 2]>) -> Vec<BTreeSet<String>> {
+    let mut groups: Vec<BTreeSet<String>> = Vec::new();
+    for ends in links {
+        let mut touched =
+            Vec::from_iter(groups.extract_if(.., |group| ends.iter().any(|&end| group.contains(end))));
+        let mut joined = touched.pop().unwrap_or_default();
+        joined.extend(touched.into_iter().flatten().chain(ends.map(String::clone)));
+        groups.push(joined);
+    }
+    groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+    groups
+}
+
+/// Finds the pairs that twice fail to greet, though other nodes join them. `stuck` nodes were waiting for one peer.
+pub fn find_dead_paths(
+    nodes: &[String],
+    stuck: &BTreeSet<&String>,
+    mut greet: impl FnMut(&[String]) -> Option<Heard>,
+) -> Vec<Absence> {
+    let mut nodes = nodes.to_vec();
+    // Too many to all meet. A path that stopped one of MPI's collectives is likely to be among those of `peers`.
+    if nodes.len() > SMALL {
+        let heard = greet(&nodes).unwrap_or_default();
+        let unheard = heard.ends_of_lost_greetings(nodes.len() as u32);
+        nodes.sort_by_key(|node| (!unheard.contains(node), !stuck.contains(node)));
+        nodes.truncate(SMALL);
+    }
+    let nodes = &nodes;
+    let pairs = nodes.iter().flat_map(|a| nodes.iter().map(move |b| [a, b]));
+    let mut dead = BTreeSet::from_iter(pairs.filter(|[a, b]| a < b));
+    for _ in 0..2 {
+        let joins_all =
+            |heard: &Heard| heard.groups().first().is_some_and(|group| group.len() == nodes.len());
+        let Some(heard) = greet(nodes).filter(joins_all) else { return Vec::new() };
+        let links = heard.links();
+        dead.retain(|pair| !links.contains(pair));
+        if dead.is_empty() {
+            break;
+        }
+    }
+    let absence = |ends: BTreeSet<String>| {
+        let paths = ends.iter().filter_map(|end| {
+            let peers = Vec::from_iter(dead.iter().filter(|[a, _]| *a == end).map(|&[_, b]| b));
+            (!peers.is_empty()).then(|| format!("between {end} and {}", hostlist::fold(peers)))
+        });
+        let reason = format!(
+            "no MPI message passes {}, though each reaches other nodes",
+            Vec::from_iter(paths).join(", nor ")
+        );
+        Absence { nodes: ends.into_iter().collect(), kind: AbsenceKind::NoPath, reason }
+    };
+    connected(dead.iter().copied()).into_iter().map(absence).collect()
 }
 
 /// `greet` launches one rank on each of some nodes, and gives their groups, or `None` once we must stop.
@@ -114,23 +170,25 @@ pub fn find_cut_off(
 mod tests {
     use super::*;
 
+    fn greetings(set: &[String], reach: impl Fn(u32, u32) -> bool) -> Heard {
+        let (number, mut heard) = (|rank: u32| set[rank as usize].parse().unwrap(), Heard::default());
+        for rank in 0..set.len() as u32 {
+            for peer in
+                peers(rank, set.len() as u32).into_iter().filter(|&peer| reach(number(peer), number(rank)))
+            {
+                heard.take(&format!("{MARK}{rank} {} {peer}", set[rank as usize]));
+            }
+        }
+        heard
+    }
+
     /// The names for a cluster in which `reach` says which pairs work, and `wedged` keeps MPI from starting.
     fn named(count: u32, wedged: Option<u32>, reach: impl Fn(u32, u32) -> bool) -> (Vec<String>, usize) {
         let (nodes, mut launches) = (Vec::from_iter((0..count).map(|number| number.to_string())), 0);
         let absences = find_cut_off(&nodes, |set| {
             launches += 1;
-            let (numbers, mut heard) =
-                (Vec::from_iter(set.iter().map(|node| node.parse::<u32>().unwrap())), Heard::default());
-            for rank in (0..set.len() as u32).filter(|_| !wedged.is_some_and(|node| numbers.contains(&node)))
-            {
-                for peer in peers(rank, set.len() as u32)
-                    .into_iter()
-                    .filter(|&peer| reach(numbers[peer as usize], numbers[rank as usize]))
-                {
-                    heard.take(&format!("{MARK}{rank} {} {peer}", set[rank as usize]));
-                }
-            }
-            Some(heard.groups())
+            let starts = wedged.is_none_or(|node| !set.contains(&node.to_string()));
+            Some(greetings(set, |from, to| starts && reach(from, to)).groups())
         });
         (absences.iter().map(|absence| absence.nodes.join(",")).collect(), launches)
     }
@@ -148,6 +206,33 @@ mod tests {
     fn a_node_that_keeps_mpi_from_starting_is_found_by_splitting() {
         for (count, wedged) in [(3, 0), (3, 1), (6, 0), (6, 5), (100, 42)] {
             assert_eq!(named(count, Some(wedged), |_, _| true).0, [wedged.to_string()]);
+        }
+    }
+
+    #[test]
+    fn a_dead_path_is_named_by_its_ends_if_it_stays_dead() {
+        let ends = |dead_in_each_launch: [&[(u32, u32)]; 2]| {
+            let (nodes, mut launches) =
+                (Vec::from_iter((0..6).map(|number| number.to_string())), dead_in_each_launch.into_iter());
+            let absences = find_dead_paths(&nodes, &BTreeSet::new(), |set| {
+                launches.next().map(|dead| greetings(set, |from, to| !dead.contains(&(from, to))))
+            });
+            Vec::from_iter(absences.iter().map(|absence| absence.nodes.join(",")))
+        };
+        assert_eq!(ends([&[(4, 1)]; 2]), ["1,4"]);
+        assert_eq!(ends([&[(0, 1), (2, 1), (4, 5)]; 2]), ["0,1,2", "4,5"]);
+        assert_eq!(ends([&[(4, 1)], &[(2, 3)]]), [""; 0]);
+        assert_eq!(ends([&[(0, 1), (0, 2), (0, 3), (0, 4), (0, 5)]; 2]), [""; 0], "it is cut off");
+    }
+
+    #[test]
+    fn in_a_large_job_a_dead_path_is_found_by_a_lost_greeting_or_by_who_was_stuck() {
+        let nodes = Vec::from_iter((0..1024).map(|number| number.to_string()));
+        for (dead, stuck) in [((700, 828), vec![]), ((700, 803), vec![&nodes[700], &nodes[803]])] {
+            let greet = |set: &[String]| Some(greetings(set, |from, to| (from, to) != dead));
+            let found = find_dead_paths(&nodes, &stuck.into_iter().collect(), greet);
+            let ends = Vec::from_iter(found.iter().map(|absence| absence.nodes.join(",")));
+            assert_eq!(ends, [format!("{},{}", dead.0, dead.1)]);
         }
     }
 

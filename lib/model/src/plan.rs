@@ -73,6 +73,8 @@ pub enum AbsenceKind {
     Unresponsive,
     /// It runs tasks, and no message passes between them and the other nodes.
     CutOff,
+    /// They reach other nodes, but not each other.
+    NoPath,
     /// It has no NIC of the step's rail.
     NoRail,
     /// It has failed an earlier suite, and would spoil its partners' results.

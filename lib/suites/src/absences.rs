@@ -110,8 +110,11 @@ fn makes_up_for(later: &Step, roll_call: &Step, absence: &Absence) -> bool {
     let has_partners = ![crate::fabric::SUITE, crate::ibperf::SUITE].contains(&then.suite.as_str())
         || others(&now.nodes)
             >= others(&then.nodes).min(2 + usize::from(absence.kind == AbsenceKind::NotAllocated));
-    let is_of_a_rail = matches!(absence.kind, AbsenceKind::CutOff | AbsenceKind::NoRail);
-    ended_well && is_as_wide && has_partners && (!is_of_a_rail || then.rail == now.rail)
+    let has_both_ends =
+        absence.kind != AbsenceKind::NoPath || absence.nodes.iter().all(|node| now.nodes.contains(node));
+    let is_of_a_rail =
+        matches!(absence.kind, AbsenceKind::CutOff | AbsenceKind::NoPath | AbsenceKind::NoRail);
+    ended_well && is_as_wide && has_partners && has_both_ends && (!is_of_a_rail || then.rail == now.rail)
 }
 
 /// `None` where nothing is known against the nodes.
@@ -134,12 +137,17 @@ fn finding_of(step: &Step, absence: &Absence) -> Option<Finding> {
         AbsenceKind::CutOff => {
             ("run.cut_off", Kind::Ambiguous, "Check the switch that they share, and its uplinks.")
         }
+        AbsenceKind::NoPath => (
+            "run.no_path",
+            Kind::Ambiguous,
+            "Check the routes and firewall rules between them, and the switches on the way.",
+        ),
     };
     Some(Finding {
         code: code.into(),
         kind,
         nodes: absence.nodes.clone(),
-        device: step.launch.rail.clone().filter(|_| absence.kind == AbsenceKind::CutOff),
+        device: step.launch.rail.clone().filter(|_| absence.kind != AbsenceKind::Unresponsive),
         summary: absence.reason.clone(),
         evidence: vec![format!(
             "the roll call of {} at {}: {}",

@@ -1,6 +1,6 @@
 //! Reading a run. Damage to one file is a value that the judge sees, and costs no other file anything.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -26,6 +26,22 @@ pub struct Step {
     /// `None` where the ranks never got as far as a plan.
     pub plan: Option<Plan>,
     pub files: Vec<RankFile>,
+}
+
+impl Step {
+    /// The nodes of the ranks that gave up waiting for one peer, and of those peers.
+    pub fn stuck_nodes(&self) -> BTreeSet<&String> {
+        let ranks = self.files.iter().flat_map(|file| {
+            file.records.iter().filter_map(|record| match record {
+                Record::Stalled { peer: Some(peer), .. } => Some([file.rank, *peer]),
+                _ => None,
+            })
+        });
+        ranks
+            .flatten()
+            .filter_map(|rank| Some(&self.plan.as_ref()?.endpoints.get(rank as usize)?.node))
+            .collect()
+    }
 }
 
 pub struct RankFile {
