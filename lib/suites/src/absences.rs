@@ -6,6 +6,7 @@ use cvs_judge::assessment::Assessment;
 use cvs_judge::check::{Check, Status};
 use cvs_judge::finding::{self, Finding, Kind};
 use cvs_model::plan::{Absence, AbsenceKind};
+use cvs_model::record::Record;
 use cvs_model::rundir::Step;
 
 use crate::{FRESH_RUN, INTERMITTENT};
@@ -110,11 +111,23 @@ fn makes_up_for(later: &Step, roll_call: &Step, absence: &Absence) -> bool {
     let has_partners = ![crate::fabric::SUITE, crate::ibperf::SUITE].contains(&then.suite.as_str())
         || others(&now.nodes)
             >= others(&then.nodes).min(2 + usize::from(absence.kind == AbsenceKind::NotAllocated));
-    let has_both_ends =
-        absence.kind != AbsenceKind::NoPath || absence.nodes.iter().all(|node| now.nodes.contains(node));
+    // Both ends of a dead path can take part in a step that never uses it.
+    let is_a_repeat =
+        || now.request == then.request && BTreeSet::from_iter(&now.nodes) == BTreeSet::from_iter(&then.nodes);
+    let has_used_the_path =
+        absence.kind != AbsenceKind::NoPath || is_a_repeat() || has_paired(later, &absence.nodes);
     let is_of_a_rail =
         matches!(absence.kind, AbsenceKind::CutOff | AbsenceKind::NoPath | AbsenceKind::NoRail);
-    ended_well && is_as_wide && has_partners && has_both_ends && (!is_of_a_rail || then.rail == now.rail)
+    ended_well && is_as_wide && has_partners && has_used_the_path && (!is_of_a_rail || then.rail == now.rail)
+}
+
+/// Whether `step` measured every two of `nodes` against each other.
+fn has_paired(step: &Step, nodes: &[String]) -> bool {
+    let has_heard = |to: &String, from: &String| {
+        let mut records = step.files.iter().filter(|file| file.node == *to).flat_map(|file| &file.records);
+        records.any(|record| matches!(record, Record::Pairs(pairs) if pairs.peers.iter().any(|&peer| step.node_of(peer) == Some(from))))
+    };
+    nodes.iter().all(|a| nodes.iter().all(|b| a >= b || has_heard(a, b) || has_heard(b, a)))
 }
 
 /// `None` where nothing is known against the nodes.

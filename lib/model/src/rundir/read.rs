@@ -37,10 +37,11 @@ impl Step {
                 _ => None,
             })
         });
-        ranks
-            .flatten()
-            .filter_map(|rank| Some(&self.plan.as_ref()?.endpoints.get(rank as usize)?.node))
-            .collect()
+        ranks.flatten().filter_map(|rank| self.node_of(rank)).collect()
+    }
+
+    pub fn node_of(&self, rank: u32) -> Option<&String> {
+        Some(&self.plan.as_ref()?.endpoints.get(rank as usize)?.node)
     }
 }
 

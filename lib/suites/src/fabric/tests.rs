@@ -330,3 +330,25 @@ fn a_node_that_was_cut_off_is_cleared_only_beside_two_others() {
         );
     }
 }
+
+#[test]
+fn a_dead_path_is_cleared_only_by_a_step_that_used_it() {
+    use cvs_model::plan::{Absence, AbsenceKind};
+    let (mut roll_call, nodes) = (bandwidth(5, |_, _| Vec::new()), vec!["n0".into(), "n2".into()]);
+    roll_call.launch.request = vec![SUITE.into()];
+    roll_call.launch.absences.push(Absence { nodes, kind: AbsenceKind::NoPath, reason: "silent".into() });
+    for (count, flag, pairs_them, stands) in [
+        (5, Some("--quick"), false, true),
+        (4, None, false, true),
+        (5, Some("--quick"), true, false),
+        (4, None, true, false),
+        (5, None, false, false),
+    ] {
+        let is_measured = |from, to| pairs_them || ![(0, 2), (2, 0)].contains(&(from, to));
+        let mut later = bandwidth(count, |from, to| Vec::from_iter(is_measured(from, to).then_some(100.0)));
+        later.launch.request = [SUITE].into_iter().chain(flag).map(String::from).collect();
+        let mut assessment = Assessment::default();
+        crate::absences::apply(&[&roll_call, &later], &mut assessment);
+        assert_eq!(kinds(&assessment) == [Kind::Ambiguous], stands, "{count} {flag:?} {pairs_them}");
+    }
+}

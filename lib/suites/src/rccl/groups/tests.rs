@@ -12,12 +12,17 @@ fn search(
     floor: f64,
     speed: impl FnMut(&[usize]) -> Option<f64>,
 ) -> (Vec<(Kind, String)>, usize) {
-    search_with(Ending::Stopped("it hung".into()), count, leaf, floor, speed)
+    search_with(hang(), true, count, leaf, floor, speed)
 }
 
-/// A group with no speed ends as `broken`.
+fn hang() -> Ending {
+    Ending::Stopped("it hung".into())
+}
+
+/// A group with no speed ends as `broken`, before or after its first row.
 fn search_with(
     broken: Ending,
+    has_a_row: bool,
     count: usize,
     leaf: usize,
     floor: f64,
@@ -53,7 +58,8 @@ fn search_with(
             bus_bw,
             wrong: Some(0),
         };
-        let (ranks, measurements) = (Some(8 * nodes.len() as u32), Vec::from_iter(bus_bw.map(row)));
+        let (ranks, measurements) =
+            (Some(8 * nodes.len() as u32), Vec::from_iter(bus_bw.or(has_a_row.then_some(350.0)).map(row)));
         let transcript = Transcript {
             ranks,
             measurements,
@@ -116,15 +122,18 @@ fn one_bad_node_is_named_in_a_number_of_rounds_that_hardly_grows() {
 
 #[test]
 fn a_launcher_that_spoils_every_groups_first_launch_blames_no_node_and_hides_none() {
-    for broken in [Ending::Stopped("it hung".into()), Ending::Exited(139)] {
+    for broken in [hang(), Ending::Exited(139)] {
         for bad in [&[][..], &[5]] {
             let mut launched = std::collections::BTreeSet::new();
             let speed = |group: &[usize]| slowed(bad)(group).filter(|_| !launched.insert(group.to_vec()));
-            assert_eq!(search_with(broken.clone(), 8, 4, 0.0, speed).0, nodes(bad));
+            assert_eq!(search_with(broken.clone(), false, 8, 4, 0.0, speed).0, nodes(bad));
         }
+        let breaks_pairs_with_5 =
+            |group: &[usize]| (group.len() == 1 || !group.contains(&5)).then_some(350.0);
+        assert_eq!(search_with(broken, false, 8, 4, 0.0, breaks_pairs_with_5).0, nodes(&[5]));
     }
     let crashes_on_5 = |group: &[usize]| (!group.contains(&5)).then_some(350.0);
-    assert_eq!(search_with(Ending::Exited(139), 8, 4, 0.0, crashes_on_5).0, nodes(&[5]));
+    assert_eq!(search_with(Ending::Exited(139), false, 8, 4, 0.0, crashes_on_5).0, nodes(&[5]));
 }
 
 #[test]
@@ -148,13 +157,15 @@ fn what_is_not_one_nodes_fault_blames_none() {
 
 #[test]
 fn a_fault_that_needs_many_nodes_is_narrowed_by_halving() {
-    let (found, rounds) =
-        search(64, 64, 0.0, |group| (group.len() < 4 || !group.contains(&21)).then_some(350.0));
+    let speed = |group: &[usize]| (group.len() < 4 || !group.contains(&21)).then_some(350.0);
+    let (found, rounds) = search(64, 64, 0.0, speed);
     assert!(
         matches!(&found[..], [(Kind::Ambiguous, nodes)] if cvs_model::hostlist::expand(nodes).unwrap().len() == 4),
         "{found:?}"
     );
-    assert!(rounds <= 18, "{rounds}");
+    assert!(rounds <= 12, "{rounds}");
+    // A hang before the first row is tried again, at each of the five sizes from 64 to 4.
+    assert_eq!(search_with(hang(), false, 64, 64, 0.0, speed), (found, rounds + 5));
 }
 
 #[test]

@@ -147,7 +147,7 @@ impl Trials<'_> {
     }
 
     /// One warning for all groups that ran well only after a false start.
-    pub(super) fn false_starts(&self) -> Option<Finding> {
+    fn false_starts(&self) -> Option<Finding> {
         let groups = Vec::from_iter(
             self.with(State::Good).filter(|group| !self.groups[*group].false_starts.is_empty()),
         );
