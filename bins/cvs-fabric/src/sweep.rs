@@ -114,6 +114,7 @@ impl<'a> Sweep<'a> {
             Pass::Retest(attempt) => format!("{name} rounds of retest {attempt}"),
             Pass::GoodPartners => format!("{name} rounds of suspects with good partners"),
             Pass::Repeat(_) => format!("{name} rounds again, whose slow values were good alone"),
+            Pass::Fill(_) => format!("{name} rounds that fill an uplink through which no flow was fast"),
             Pass::Control if test.is_pairwise() => format!("{name} rounds of good pairs, as a control"),
             Pass::Control => format!("{name} rounds of good peers, as a control"),
         };

@@ -11,7 +11,7 @@ use cvs_model::rundir::StepDir;
 use cvs_model::terminal::remark;
 use cvs_model::text::counted;
 use cvs_node::interrupt::is_interrupted;
-use cvs_suites::rccl::groups::Trials;
+use cvs_suites::rccl::groups::{FURTHER_ROUNDS, Trials};
 use cvs_suites::rccl::plan::{Case, TRANSPORT, not_made};
 use itertools::Itertools;
 
@@ -26,7 +26,9 @@ const NODES_TO_PROBE: usize = 2;
 
 /// Single nodes, pairs, leaves, and all.
 pub fn waves_when_healthy(nodes: usize) -> usize {
-    nodes.div_ceil(MOST_AT_ONCE) + nodes.div_ceil(2 * MOST_AT_ONCE) + 2
+    nodes.div_ceil(MOST_AT_ONCE)
+        + (2 + FURTHER_ROUNDS as usize).min(nodes) * nodes.div_ceil(2 * MOST_AT_ONCE)
+        + 2
 }
 
 /// It starts with the `attempts` of earlier steps.

@@ -29,7 +29,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 pub struct Launcher<'a> {
     pub allocation: Option<&'a Allocation>,
     pub step: &'a StepDir,
-    /// The nodes on which Enroot has unpacked an image.
+    /// The nodes that have an unpacked image or an overlay.
     pub unpacked: BTreeSet<String>,
 }
 

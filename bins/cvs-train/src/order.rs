@@ -76,7 +76,7 @@ pub enum Word {
     Alive,
     Command(String),
     Line(String),
-    /// It leaves an unpacked image for the later launches.
+    /// It leaves an unpacked image or an overlay for the later launches.
     Unpacks,
     /// What its container lacks of the node's NICs.
     LacksNics(String),

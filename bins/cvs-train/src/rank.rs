@@ -66,7 +66,7 @@ pub fn run() -> Result<u8> {
             None => task.prepare(runtime),
         };
         // No step can follow to do it.
-        if runtime == Runtime::Enroot && cvs_node::interrupt::is_interrupted() {
+        if runtime.leaves_files() && cvs_node::interrupt::is_interrupted() {
             tidy();
         }
         ending
@@ -76,16 +76,16 @@ pub fn run() -> Result<u8> {
 }
 
 pub fn tidy() -> u8 {
-    container::remove_unpacked(true, REMOVAL);
+    container::remove_files(true, REMOVAL);
     0
 }
 
 impl Task {
     fn prepare(&self, runtime: Runtime) -> Result<Ending> {
         let mut stale = container::remove_ours(runtime);
-        if runtime == Runtime::Enroot {
+        if runtime.leaves_files() {
             tell(self.rank, &Word::Unpacks);
-            stale.extend(container::remove_unpacked(false, REMOVAL));
+            stale.extend(container::remove_files(false, REMOVAL));
         }
         for name in stale {
             tell(self.rank, &Word::Line(format!("removed our stale container {name}")));
@@ -94,6 +94,14 @@ impl Task {
         let is_saved = container.saved(runtime).exists();
         let hint = if is_saved { String::new() } else { format!("; {}", container.how_to_fetch(runtime)) };
         let load = container.load(runtime)?.map(|load| (load, "load", hint.as_str()));
+        if let Err(reason) = container.make_room(runtime) {
+            tell(
+                self.rank,
+                &Word::Line(format!(
+                    "the container may write only what sessiondir max size allows: {reason:#}"
+                )),
+            );
+        }
         let (probe, mut view) = (container.command(runtime, [], View::words(), *time_left), View::default());
         for (command, what, hint) in load.into_iter().chain([(probe, "start", "")]) {
             let (ending, last_line) = self.follow(command, None, |line| view.read(line));

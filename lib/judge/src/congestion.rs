@@ -6,6 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_model::text::{counted, figure};
 use itertools::Itertools;
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use rand::seq::SliceRandom;
 
 use crate::finding::MOST_EVIDENCE;
 use crate::limit::Better;
@@ -24,10 +27,15 @@ const MOST_LUCKY: f64 = 0.03;
 const LEAST_COLLIDING: f64 = 0.1;
 /// Where flows collide, six in seven are slow by chance. So many, all slow, are not.
 const LEAST_AMONG_COLLISIONS: usize = 64;
+/// They must be so many different ones, since a flow keeps its route.
+const LEAST_DIFFERENT_FLOWS: usize = 16;
+/// The flows that each fill adds to an uplink that has shown too few. A sound one is mostly cleared by the first.
+pub const FILLS: [usize; 3] = [4, 12, LEAST_AMONG_COLLISIONS];
 /// Collisions leave most flows a third of their speed or more.
 const LEAST_AFTER_COLLISIONS: f64 = 0.3;
 
 const COLLISIONS_ADVICE: &str = "That is usual where each flow keeps to one of several routes. Adaptive routing, or more queue pairs, spread the load.";
+const TOO_FEW_ADVICE: &str = "Its nodes have too few partners to tell a narrow uplink from flows that collide. Test them with more nodes of other leaves.";
 const ADVICE: &str = "See that all the uplinks are up, and that flows are spread over them. If the fabric is oversubscribed by design, give the fabric test --oversubscription, and waive this check in other suites.";
 
 /// The switches from the top down to one.
@@ -40,10 +48,6 @@ impl Standings {
 
     fn is_slow_under_load(&self, row: usize, value: f64) -> bool {
         !self.meets(self.speeds.rows[row].class, value * self.speeds.oversubscription.unwrap_or(1.0))
-    }
-
-    fn was_slow_under_load(&self, row: usize) -> bool {
-        self.is_slow_under_load(row, self.speeds.rows[row].tries.first)
     }
 
     /// What the middle one of `rows` had in the sweep, of its own speed alone or of its peers'.
@@ -85,6 +89,10 @@ impl Standings {
         of_part.values().max().is_some_and(|&most| most < rows.len())
     }
 
+    fn leaves(&self, row: usize, uplink: Switch) -> bool {
+        self.speeds.parts[self.speeds.rows[row].part as usize].switches.starts_with(uplink)
+    }
+
     /// The switches that have just one end of a row below them.
     fn uplinks_of(&self, row: usize) -> Vec<Switch<'_>> {
         let ends = self.ends(row).map(|end| &self.speeds.parts[end as usize].switches[..]);
@@ -104,85 +112,153 @@ pub struct Congested {
     pub miss: Miss,
     pub parts: Vec<Subject>,
     switches: Vec<Vec<String>>,
+    cause: Cause,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    Narrow,
     /// The flows only collide.
-    is_by_chance: bool,
+    Chance,
+    /// No flow was fast, but there are too few to rule out chance.
+    Either,
 }
 
 /// The slow rows that say nothing of their ends, since their retests may have shared a congested uplink. Collisions
 /// do not explain a part that was never fast through one.
 pub fn explained(standings: &Standings, found: &[Congested]) -> BTreeSet<usize> {
     let mut explained = BTreeSet::new();
-    for own in found.iter().filter(|own| !own.is_by_chance || standings.speeds.were_retests_crowded) {
+    for own in found {
+        let is_by_chance = own.cause == Cause::Chance;
         let is_crossing = |row: &usize| {
             let uplinks = standings.uplinks_of(*row);
             own.switches.iter().any(|top| {
-                (top.is_empty() && own.is_by_chance) || uplinks.iter().any(|uplink| uplink.starts_with(top))
+                (top.is_empty() && is_by_chance) || uplinks.iter().any(|uplink| uplink.starts_with(top))
             })
         };
         let crossing = standings.rows().filter(is_crossing);
         let (good, slow): (Vec<_>, Vec<_>) = crossing.partition(|&row| standings.of(row) == Standing::Good);
         let were_fast = BTreeSet::from_iter(good.into_iter().flat_map(|row| standings.ends(row)));
-        let is_explained =
-            |row: &usize| !own.is_by_chance || standings.ends(*row).iter().all(|end| were_fast.contains(end));
+        let is_explained = |row: &usize| {
+            !is_by_chance
+                || (standings.speeds.rows[*row].was_retest_crowded
+                    && standings.ends(*row).iter().all(|end| were_fast.contains(end)))
+        };
         explained.extend(slow.into_iter().filter(is_explained));
     }
     explained
 }
 
-/// What the sweep's rounds show of the uplinks.
+/// A row, and whether it was slow that time.
+type Flow = (usize, bool);
+/// For each uplink, the rows of the flows through it that were slow.
+type SlowFlows<'a> = BTreeMap<Switch<'a>, Vec<usize>>;
+
+/// What the sweep's rounds and the fills show of the uplinks.
 struct Uplinks<'a> {
     standings: &'a Standings,
-    /// For each, the sets of two rows or more that crossed it at once, in one direction.
-    loads: BTreeMap<Switch<'a>, Vec<Vec<usize>>>,
+    /// For each, the sets of two flows or more that crossed it at once, in one direction.
+    loads: BTreeMap<Switch<'a>, Vec<Vec<Flow>>>,
 }
 
 impl<'a> Uplinks<'a> {
     fn new(standings: &'a Standings, is_telling: impl Fn(usize) -> bool) -> Uplinks<'a> {
         let speeds = &standings.speeds;
         let all_at_once = [standings.rows().filter(|&row| !speeds.rows[row].is_retest).collect()];
+        let swept = if speeds.rounds.is_empty() { &all_at_once[..] } else { &speeds.rounds };
+        let with_values =
+            |round: &Vec<usize>| round.iter().map(|&row| (row, speeds.rows[row].tries.first)).collect();
         let mut loads: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for round in if speeds.rounds.is_empty() { &all_at_once[..] } else { &speeds.rounds } {
-            let crossings = round.iter().filter(|&&row| is_telling(row)).flat_map(|&row| {
-                let above_sender = &speeds.parts[speeds.rows[row].part as usize].switches;
-                let with_way = move |uplink: Switch<'a>| {
-                    ((uplink, speeds.is_directed && above_sender.starts_with(uplink)), row)
-                };
+        for round in swept.iter().map(with_values).chain(speeds.fills.iter().cloned()) {
+            let crossings = round.into_iter().filter(|&(row, _)| is_telling(row)).flat_map(|(row, value)| {
+                let flow = (row, standings.is_slow_under_load(row, value));
+                let with_way =
+                    move |uplink| ((uplink, speeds.is_directed && standings.leaves(row, uplink)), flow);
                 standings.uplinks_of(row).into_iter().map(with_way)
             });
-            for ((uplink, _), rows) in
-                crossings.into_group_map().into_iter().filter(|(_, rows)| rows.len() > 1)
+            for ((uplink, _), flows) in
+                crossings.into_group_map().into_iter().filter(|(_, flows)| flows.len() > 1)
             {
-                loads.entry(uplink).or_default().push(rows);
+                loads.entry(uplink).or_default().push(flows);
             }
         }
         Uplinks { standings, loads }
     }
 
-    /// The rows that crossed an uplink under its heaviest loads, as far down as nearly none of them was fast.
+    /// The flows that crossed an uplink under its heaviest loads, as far down as nearly none of them was fast.
     fn always_slow(&self, uplink: Switch) -> Vec<usize> {
-        let by_load = self.loads[uplink].iter().into_group_map_by(|rows| rows.len());
+        let by_load = self.loads[uplink].iter().into_group_map_by(|flows| flows.len());
         let (mut slow, mut fast) = (Vec::new(), 0);
         for (_, sets) in by_load.into_iter().sorted_by_key(|(load, _)| std::cmp::Reverse(*load)) {
-            let (more, others): (Vec<usize>, Vec<_>) =
-                sets.into_iter().flatten().partition(|&&row| self.standings.was_slow_under_load(row));
+            let (more, others): (Vec<Flow>, Vec<_>) = sets.into_iter().flatten().partition(|flow| flow.1);
             fast += others.len();
             if fast as f64 > MOST_LUCKY * (slow.len() + more.len()) as f64 {
                 break;
             }
-            slow.extend(more);
+            slow.extend(more.into_iter().map(|flow| flow.0));
         }
         slow
     }
 
     /// Whether many flows are slow beside others though they cross none of the `narrow` uplinks.
-    fn show_collisions(&self, narrow: &BTreeMap<Switch, Vec<usize>>) -> bool {
+    fn show_collisions(&self, narrow: &SlowFlows) -> bool {
         let is_clear =
-            |row: &usize| !self.standings.uplinks_of(*row).iter().any(|own| narrow.contains_key(own));
+            |flow: &Flow| !self.standings.uplinks_of(flow.0).iter().any(|own| narrow.contains_key(own));
         let loaded = BTreeSet::from_iter(self.loads.values().flatten().flatten().copied().filter(is_clear));
-        let slow =
-            loaded.iter().copied().filter(|&row| self.standings.was_slow_under_load(row)).collect_vec();
+        let slow = loaded.iter().filter(|flow| flow.1).map(|flow| flow.0).collect_vec();
         self.standings.are_several_flows(&slow) && slow.len() as f64 >= LEAST_COLLIDING * loaded.len() as f64
     }
+
+    /// Those through which no flow was fast under load: the ones that chance cannot explain, and the others.
+    fn never_fast(&self, confirmed: &[usize], has_several_routes: bool) -> (SlowFlows<'a>, SlowFlows<'a>) {
+        let standings = self.standings;
+        let mut all =
+            BTreeMap::from_iter(self.loads.keys().map(|&uplink| (uplink, self.always_slow(uplink))));
+        all.retain(|_, rows| standings.are_several_flows(rows));
+        let do_flows_collide = has_several_routes || self.show_collisions(&all);
+        // One that is slow for a lone flow too is not congested, unless crowded retests only made it seem so.
+        let may_be_good =
+            |row: &usize| standings.speeds.rows[*row].was_retest_crowded || confirmed.contains(row);
+        all.retain(|_, rows| rows.iter().any(may_be_good));
+        let are_many = |rows: &[usize]| {
+            rows.len() >= LEAST_AMONG_COLLISIONS && rows.iter().unique().count() >= LEAST_DIFFERENT_FLOWS
+        };
+        all.into_iter()
+            .partition(|(_, rows)| !do_flows_collide || are_many(rows) || standings.is_starved(rows))
+    }
+}
+
+/// For fill number `fill`, rounds of rows that load one uplink each, in one direction and with ever other partners.
+/// They are for the uplinks that were never fast, but have had too few flows for that to mean anything.
+pub fn rounds_to_fill(standings: &Standings, fill: u8) -> Vec<Vec<usize>> {
+    let confirmed = confirmed(standings).collect_vec();
+    if !standings.are_several_flows(&confirmed) {
+        return Vec::new();
+    }
+    let is_good = |row: usize| standings.of(row) == Standing::Good;
+    let (_, open) =
+        Uplinks::new(standings, |row| standings.value(row).is_some()).never_fast(&confirmed, true);
+    let (mut rounds, mut random) = (Vec::new(), ChaCha8Rng::seed_from_u64(fill.into()));
+    for (uplink, slow) in open {
+        let crossing = standings.rows().filter(|&row| standings.uplinks_of(row).contains(&uplink));
+        let (leaving, coming) = crossing.partition(|&row| standings.leaves(row, uplink));
+        let mut ways: [Vec<usize>; 2] = [leaving, coming];
+        let mut owed = FILLS[usize::from(fill)].min(LEAST_AMONG_COLLISIONS.saturating_sub(slow.len()));
+        while owed > 0 {
+            let (rows, mut busy) = (&mut ways[rounds.len() % 2], BTreeSet::new());
+            rows.shuffle(&mut random);
+            // A row that is slow alone too would count against the uplink for nothing.
+            rows.sort_by_key(|&row| !is_good(row));
+            let is_free = |row: &usize| {
+                let ends = standings.ends(*row);
+                !ends.iter().any(|end| busy.contains(end)) && ends.map(|end| busy.insert(end)) == [true; 2]
+            };
+            let round = rows.iter().copied().filter(is_free).collect_vec();
+            owed = if round.len() > 1 { owed.saturating_sub(round.len()) } else { 0 };
+            rounds.extend((round.len() > 1).then_some(round));
+        }
+    }
+    rounds
 }
 
 /// The rows that were slow in each repeat of their round, and good alone.
@@ -209,17 +285,12 @@ pub fn diagnose(standings: &Standings, failed: &[&Subject]) -> Vec<Congested> {
     if !standings.are_several_flows(&rest) {
         return Vec::new();
     }
-    let uplinks = Uplinks::new(standings, is_telling);
-    let mut narrow =
-        BTreeMap::from_iter(uplinks.loads.keys().map(|&uplink| (uplink, uplinks.always_slow(uplink))));
-    narrow.retain(|_, rows| standings.are_several_flows(rows));
-    let do_flows_collide = speeds.has_several_routes || uplinks.show_collisions(&narrow);
-    narrow.retain(|_, rows| {
-        // One that is slow for a lone flow too is not congested, unless crowded retests only made it seem so.
-        let is_good_alone = speeds.were_retests_crowded || rows.iter().any(|row| rest.contains(row));
-        is_good_alone
-            && (!do_flows_collide || rows.len() >= LEAST_AMONG_COLLISIONS || standings.is_starved(rows))
-    });
+    let (mut narrow, mut undecided) =
+        Uplinks::new(standings, is_telling).never_fast(&rest, speeds.has_several_routes);
+    // Where no fill could be made, a few slow flows are collisions like any other.
+    undecided.retain(|_, rows| rows.len() >= LEAST_AMONG_COLLISIONS);
+    narrow.extend(undecided.clone());
+    narrow.values_mut().for_each(|rows| *rows = rows.iter().copied().unique().collect());
 
     let mut found = Vec::new();
     while let Some(rows) = narrow.values().max_by_key(|rows| rows.len()).cloned() {
@@ -232,7 +303,9 @@ pub fn diagnose(standings: &Standings, failed: &[&Subject]) -> Vec<Congested> {
         rest.retain(is_left);
         narrow.values_mut().for_each(|own| own.retain(is_left));
         narrow.retain(|_, own| standings.are_several_flows(own));
-        found.push(Congested::under(standings, &alike, rows.into_iter().collect()));
+        let cause =
+            if alike.iter().all(|own| undecided.contains_key(own)) { Cause::Either } else { Cause::Narrow };
+        found.push(Congested { cause, ..Congested::under(standings, &alike, rows.into_iter().collect()) });
     }
     let leaves = speeds.parts.iter().map(|part| &part.switches).unique().collect_vec();
     let is_shared = |depth: &usize| leaves.iter().all(|leaf| leaf.get(*depth) == leaves[0].get(*depth));
@@ -264,8 +337,9 @@ fn unplaced(standings: &Standings, mut all: Congested) -> Congested {
         .zip(&counts)
         .filter(|(part, count)| part.switches.is_empty() && **count > 2 * usual + 3);
     let worst = worst.map(|(part, _)| part.subject.clone()).collect_vec();
-    all.is_by_chance = worst.len() < 2;
-    if !all.is_by_chance {
+    if worst.len() < 2 {
+        all.cause = Cause::Chance;
+    } else {
         (all.miss.place, all.parts) = (Subject::spanning(Kind::Ambiguous, &worst), worst);
     }
     all
@@ -283,14 +357,15 @@ impl Congested {
         };
         let miss = Miss { place, extent: Extent::Uplink, rows, is_wrong_data: false };
         let switches = switches.iter().map(|switch| switch.to_vec()).collect();
-        Congested { miss, parts, switches, is_by_chance: false }
+        Congested { miss, parts, switches, cause: Cause::Narrow }
     }
 
     pub fn event(&self, test: &Test, standings: &Standings) -> Event {
         let (Miss { place, rows, .. }, speeds) = (&self.miss, &standings.speeds);
-        let (name, gravity, advice) = match self.is_by_chance {
-            true => ("collisions", Gravity::Remark, COLLISIONS_ADVICE),
-            false => ("congested", Gravity::Failure, ADVICE),
+        let (name, gravity, advice) = match self.cause {
+            Cause::Chance => ("collisions", Gravity::Remark, COLLISIONS_ADVICE),
+            Cause::Either => ("congested", Gravity::Doubt, TOO_FEW_ADVICE),
+            Cause::Narrow => ("congested", Gravity::Failure, ADVICE),
         };
         let words = format!(
             "{name}: beside other traffic, {} reached {:.0}% of the full speed{}",

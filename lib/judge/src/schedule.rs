@@ -100,11 +100,19 @@ pub fn quick_pairs(order: &[u32]) -> impl Iterator<Item = (u32, u32)> {
 
 /// Rounds that measure each suspect (from, to) again. A pair has its round to itself, so that congestion
 /// shows, unless that would take more than `most_rounds`: then a sample has, and as few as possible share the others.
-pub fn retest_rounds(suspects: &[(u32, u32)], most_rounds: usize) -> Vec<Vec<Meeting>> {
-    let mut meetings = Vec::from_iter(meetings(suspects).into_values());
-    let (stride, mut places) = (meetings.len().div_ceil(most_rounds), 0..);
-    let alone =
-        Vec::from_iter(meetings.extract_if(.., |_| places.next().is_some_and(|place| place % stride == 0)));
+/// Those that were `crowded` before are not in the sample, so that some pairs have all their retests alone.
+pub fn retest_rounds(
+    suspects: &[(u32, u32)],
+    crowded: &[(u32, u32)],
+    most_rounds: usize,
+) -> Vec<Vec<Meeting>> {
+    let (mut meetings, crowded) = (Vec::from_iter(meetings(suspects).into_values()), meetings(crowded));
+    let may_be_alone = |meeting: &Meeting| !crowded.contains_key(&(meeting.low, meeting.high));
+    let (stride, mut places) =
+        (meetings.iter().filter(|own| may_be_alone(own)).count().div_ceil(most_rounds), 0..);
+    let is_alone =
+        |own: &mut Meeting| may_be_alone(own) && places.next().is_some_and(|place| place % stride == 0);
+    let alone = Vec::from_iter(meetings.extract_if(.., is_alone));
     let width = meetings.len().div_ceil(most_rounds);
     let mut rounds: Vec<(Vec<Meeting>, BTreeSet<u32>)> = Vec::new();
     let mut first_open = 0;
@@ -234,7 +242,7 @@ mod tests {
             most_rounds in 1usize..80,
         ) {
             let suspects: Vec<_> = pairs.into_iter().filter(|(from, to)| from != to).collect();
-            let rounds = retest_rounds(&suspects, most_rounds);
+            let rounds = retest_rounds(&suspects, &[], most_rounds);
             let mut covered: Vec<_> = rounds.iter().flatten().flat_map(Meeting::directions).collect();
             covered.sort();
             prop_assert_eq!(&covered, &suspects);

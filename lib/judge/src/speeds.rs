@@ -118,6 +118,8 @@ pub struct Row {
     pub flaw: Option<Symptom>,
     /// A bad value would prove nothing, since its retests did not come.
     pub is_unconfirmed: bool,
+    /// There were too many suspects for it to be retested alone.
+    pub was_retest_crowded: bool,
     /// It was measured only to tell a suspect from its partner.
     pub is_retest: bool,
 }
@@ -162,8 +164,8 @@ pub struct Speeds {
     pub repeats: BTreeMap<usize, Vec<Repeat>>,
     /// The rows that ran at once in the sweep, where there are repeats. With none, all of them did.
     pub rounds: Vec<Vec<usize>>,
-    /// There were too many suspects for each to be retested alone.
-    pub were_retests_crowded: bool,
+    /// Further rounds that filled one uplink, with what each of their rows gave.
+    pub fills: Vec<Vec<(usize, f64)>>,
     /// The flows between two leaves are known to be spread over several routes.
     pub has_several_routes: bool,
     /// Beside other traffic a value may be this many times lower, by the fabric's design.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::paths::on_path;
 use crate::task::{node_name, variable};
-use crate::verbs;
+use crate::{overlay, verbs};
 
 const QUERY: Duration = Duration::from_secs(60);
 const PREFIX: &str = "cvs-train-";
@@ -54,6 +54,11 @@ impl Runtime {
 
     fn has_an_engine(self) -> bool {
         matches!(self, Runtime::Podman | Runtime::Docker)
+    }
+
+    /// It leaves on the node what a later step must remove.
+    pub fn leaves_files(self) -> bool {
+        matches!(self, Runtime::Enroot | Runtime::Apptainer | Runtime::Singularity)
     }
 
     fn file_ending(self) -> &'static str {
@@ -218,6 +223,19 @@ impl Container {
         })
     }
 
+    /// Apptainer's own room for what a container writes is 64 MiB, so it gets a directory. Gives the reason if that is
+    /// refused, as it is to a user of a setuid installation.
+    pub fn make_room(&self, runtime: Runtime) -> Result<()> {
+        if !matches!(runtime, Runtime::Apptainer | Runtime::Singularity) {
+            return Ok(());
+        }
+        overlay::create(&of_this_job())?;
+        let answer = self.answer(runtime, vec!["true".into()], QUERY);
+        answer
+            .map(drop)
+            .inspect_err(|_| drop(overlay::remove(|name| name.starts_with(&of_this_job()), QUERY)))
+    }
+
     /// Volumes that this node has. CVS mounts the host's RDMA library beside the image's and copies it over; we mount it in its place.
     fn mounts(&self) -> Vec<String> {
         let present = self.volumes.iter().filter(|(host, _)| Path::new(host).exists());
@@ -268,7 +286,8 @@ impl Container {
                     .with([self.enroot_name()])
             }
             Runtime::Apptainer | Runtime::Singularity => runtime
-                .with(&["exec", "--pid", "--cleanenv", "--writable-tmpfs"])
+                .with(&["exec", "--pid", "--cleanenv"])
+                .with([overlay::flag(&of_this_job())])
                 .with(is_root.then_some("--no-privs"))
                 .with(has_nvidia.then_some("--nv"))
                 .with(each("--bind", mounts))
@@ -320,15 +339,18 @@ fn own_name() -> String {
     format!("{}{}", of_this_job(), std::process::id())
 }
 
-/// Removes the images that Enroot unpacked for this node, either in this job or in the others. Gives their names.
-pub fn remove_unpacked(is_of_this_job: bool, deadline: Duration) -> Vec<String> {
+/// Removes Enroot's unpacked images and Apptainer's overlays on this node, either of this job or of the others. Gives their names.
+pub fn remove_files(is_of_this_job: bool, deadline: Duration) -> Vec<String> {
     let listed = child::answer(&Runtime::Enroot.with(&["list"]), QUERY).unwrap_or_default();
-    let is_ours = |name: &&str| name.starts_with(PREFIX) && name.ends_with(&format!("@{}", node_name()));
-    let due =
-        listed.lines().filter(is_ours).filter(|name| name.starts_with(&of_this_job()) == is_of_this_job);
+    let is_due = |name: &str| {
+        name.starts_with(PREFIX)
+            && name.ends_with(&format!("@{}", node_name()))
+            && name.starts_with(&of_this_job()) == is_of_this_job
+    };
     let remove =
         |name: &&str| child::answer(&Runtime::Enroot.with(&["remove", "--force", name]), deadline).is_ok();
-    due.filter(remove).map_into().collect()
+    let unpacked = listed.lines().filter(|name| is_due(name)).filter(remove).map_into();
+    unpacked.chain(overlay::remove(is_due, deadline)).collect()
 }
 
 /// Removes this process's container, and those that we started for this user in processes that are gone. Gives the latter's names.

@@ -9,6 +9,7 @@ pub mod identity;
 pub mod import;
 pub mod launcher;
 pub mod observer;
+mod overlay;
 pub mod paths;
 pub mod progress;
 pub mod resume;

@@ -72,6 +72,12 @@ pub struct Pairs {
     /// Its round of the sweep was run again, to see whether other traffic slows it. `attempt` then counts those.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub repeat: bool,
+    /// It is a retest that shared its round with others.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub crowded: bool,
+    /// The number of a further round that filled one uplink, to see whether any flow through it is fast.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fill: Option<u32>,
     pub peers: Vec<u32>,
     /// In a test between GPUs, the peer's and this rank's, which index the endpoints' GPUs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -125,6 +125,21 @@ fn the_hosts_provider_drives_the_nic_in_a_container_and_its_lack_is_told() {
 }
 
 #[test]
+fn a_users_container_of_apptainer_may_write_more_than_64_mib_and_leaves_nothing() {
+    let is_there = is_root() && checkout().join("target/apptainer/bin/apptainer").exists();
+    if !available(is_there, "it needs root and Apptainer") {
+        return;
+    }
+    let script = r#"image=busy.sif; export TMPDIR=$PWD/tmp; mkdir -m 1777 tmp image/opt; mv image $image; echo fill:all >faults
+        mkdir apptainer; mount --bind "$(dirname "$(command -v apptainer)")/.." apptainer; PATH=$PWD/apptainer/bin:$PATH
+        $AS_USER mkdir tmp/cvs-train-7-overlay-0@{$(hostname -s),elsewhere}
+        train --out run || exit; echo left: $(ls tmp | grep overlay)"#;
+    let (scratch, ran) = on_one_node("apptainer", script);
+    ran.exits(0).says("left: cvs-train-7-overlay-0@elsewhere\n");
+    scratch.sh("cat run/steps/*/raw/*single.log").says("--overlay=").says("wrote 104857600 /opt/kernels");
+}
+
+#[test]
 #[ignore = "needs root, and Enroot on PATH"]
 fn enroot_gets_the_devices_skips_the_entrypoint_and_leaves_nothing_unpacked() {
     let script = r#"export ENROOT_DATA_PATH=$PWD/unpacked; image=busy.sqsh; others="cvs-train-7-busy@elsewhere theirs"

@@ -61,7 +61,7 @@ impl Sweep<'_> {
                 let Some(visit) = visit else { return Ok(()) };
                 for received in sweep.meet(test, &visit, &mut *mover) {
                     let pairs = sweep.take_in(test, pass, received)?;
-                    sweep.journal.save(Record::Pairs(pairs))?;
+                    sweep.journal.save(Record::Pairs(visit.assignment.mark(pairs)))?;
                 }
                 sweep.save_troubles_of_gpus()
             })?;
@@ -83,7 +83,7 @@ impl Sweep<'_> {
     }
 
     pub(super) fn meet(&self, test: Test, visit: &Visit, mover: &mut dyn Mover) -> Vec<Received> {
-        let (settings, Assignment { meeting, gpus }) = (self.settings(), &visit.assignment);
+        let (settings, Assignment { meeting, gpus, .. }) = (self.settings(), &visit.assignment);
         let Some(peer) = meeting.partner_of(self.ranks.rank()) else { return Vec::new() };
         let (link, times) =
             (Link::with(self.ranks, peer), settings.load(test).times.saturating_mul(visit.repeats));
@@ -162,9 +162,9 @@ impl Sweep<'_> {
             repeat: matches!(pass, Pass::Repeat(_)),
             peers: vec![peer],
             gpus: gpus.into_iter().collect(),
-            ring: None,
             values: vec![record::rounded(figure.value)],
             cpu_wait: vec![figure.cpu_wait],
+            ..Pairs::default()
         })
     }
 }

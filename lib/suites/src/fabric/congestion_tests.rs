@@ -2,10 +2,10 @@
 
 use cvs_judge::{Assessment, Verdict};
 use cvs_model::plan::Endpoint;
-use cvs_model::record::Record;
+use cvs_model::record::{Pairs, Record};
 use itertools::Itertools;
 
-use super::tests::{launched, nodes, only, received, step};
+use super::tests::{launched, nodes, only, pairs_of, received, step};
 use super::*;
 use crate::assess_steps as judged;
 
@@ -24,13 +24,13 @@ fn pairs(
     let mut results = launched(settings.clone(), &ranks);
     for pass in settings.passes(Test::Bandwidth) {
         for round in results.rounds(Test::Bandwidth, pass) {
-            let all = round.iter().flat_map(|own| own.meeting.directions()).collect_vec();
+            let all = round
+                .iter()
+                .flat_map(|own| [(own.meeting.low, own.meeting.high), (own.meeting.high, own.meeting.low)])
+                .collect_vec();
             for &(from, to) in &all {
-                let mut record = received(Test::Bandwidth, pass, [(from, speed((from, to), &all))]);
-                if let Record::Pairs(pairs) = &mut record {
-                    pairs.cpu_wait = vec![cpu_wait];
-                }
-                results.add(to, &[record]);
+                let pairs = pairs_of(Test::Bandwidth, pass, [(from, speed((from, to), &all))]);
+                results.add(to, &[Record::Pairs(round[0].mark(Pairs { cpu_wait: vec![cpu_wait], ..pairs }))]);
             }
         }
     }
@@ -87,14 +87,25 @@ fn with_no_topology_the_nodes_that_have_most_of_it_are_the_candidates() {
     );
 }
 
+/// Each flow keeps to one of two spines.
+fn hashed(own: (u32, u32), all: &[(u32, u32)]) -> f64 {
+    let spine = |(from, to): (u32, u32)| (from * 7 + to * to * 3 + from * to / 2) % 5 % 2;
+    let crossing = all.iter().filter(|other| other.0 / 2 != other.1 / 2 && spine(**other) == spine(own));
+    let sharing = crossing.filter(|other| other.0 / 2 == own.0 / 2 || other.1 / 2 == own.1 / 2).count();
+    if own.0 / 2 != own.1 / 2 && sharing > 1 { 50.0 } else { 100.0 }
+}
+
+#[test]
+fn a_narrow_uplink_is_named_among_flows_that_collide() {
+    for leaf in 0..4 {
+        let speed = |own, all: &[_]| hashed(own, all).min(through_uplinks(&[leaf])(own, all));
+        let place = format!("fabric.congested switch leaf{leaf} (above n[{}-{}])", 2 * leaf, 2 * leaf + 1);
+        assert_eq!(found(&pairs(Some(2), Limits::default(), 0.0, speed)), [place]);
+    }
+}
+
 #[test]
 fn flows_that_collide_on_one_of_two_spines_are_only_remarked_on() {
-    let spine = |(from, to): (u32, u32)| (from * 7 + to * to * 3 + from * to / 2) % 5 % 2;
-    let hashed = |own: (u32, u32), all: &[(u32, u32)]| {
-        let crossing = all.iter().filter(|other| other.0 / 2 != other.1 / 2 && spine(**other) == spine(own));
-        let sharing = crossing.filter(|other| other.0 / 2 == own.0 / 2 || other.1 / 2 == own.1 / 2).count();
-        if own.0 / 2 != own.1 / 2 && sharing > 1 { 50.0 } else { 100.0 }
-    };
     for leaf in [Some(2), None] {
         let assessment = pairs(leaf, Limits::default(), 0.0, hashed);
         assert_eq!((found(&assessment), assessment.good_nodes()), (vec![], "n[0-7]".into()));

@@ -94,6 +94,7 @@ impl Directions {
         let mut directions = Directions { test, sites, wrong: BTreeMap::new(), rings: BTreeMap::new() };
         let (Directions { sites, wrong, rings, .. }, mut controls) = (&mut directions, Vec::new());
         let (mut repeats, mut ring_links) = (BTreeMap::<_, Repeat>::new(), Vec::new());
+        let mut fills = BTreeMap::<_, Vec<_>>::new();
         for (rank, record) in recorded.records() {
             let ends = |peer: u32, gpus: Option<(u32, u32)>| {
                 let (theirs, own) = gpus.unwrap_or_default();
@@ -119,6 +120,10 @@ impl Directions {
                             *slowest = if value < slowest.value { repeat } else { *slowest };
                             continue;
                         }
+                        if let Some(round) = pairs.fill {
+                            fills.entry(round).or_default().push(((from, to), value));
+                            continue;
+                        }
                         if pairs.control {
                             controls.push(((from, to), value));
                             continue;
@@ -133,6 +138,7 @@ impl Directions {
                         // Either rank's wait holds up both, so up to twice the larger share was not the fabric's time.
                         (row.tries, row.cpu_wait) =
                             (Tries { count: pairs.attempt.saturating_add(1), ..tries }, 2.0 * cpu_wait);
+                        row.was_retest_crowded |= pairs.crowded;
                         row.has_waited |= cpu_wait > NOTABLE_WAIT;
                     }
                 }
@@ -147,10 +153,15 @@ impl Directions {
         }
         let mut speeds = directions.speeds(recorded, &owed);
         let place = |ends| speeds.rows.binary_search_by_key(&ends, Row::ends).ok();
-        let controls = controls.into_iter().filter_map(|(ends, value)| Some((place(ends)?, value)));
+        let with_rows = |values: Vec<(_, f64)>| {
+            values.into_iter().filter_map(|(ends, value)| Some((place(ends)?, value))).collect_vec()
+        };
         let repeats = repeats.into_iter().filter_map(|((ends, _), repeat)| Some((place(ends)?, repeat)));
-        (speeds.controls, speeds.repeats) =
-            (controls.collect(), repeats.into_group_map().into_iter().collect());
+        (speeds.controls, speeds.fills, speeds.repeats) = (
+            with_rows(controls),
+            fills.into_values().map(with_rows).collect(),
+            repeats.into_group_map().into_iter().collect(),
+        );
         if speeds.repeats.values().any(|own| own.len() >= usize::from(congestion::REPEATS)) {
             let rounds = match is_a_ring {
                 true => ring_links.into_iter().into_group_map().into_values().collect(),
@@ -159,12 +170,6 @@ impl Directions {
             let place = |ends| speeds.rows.binary_search_by_key(&ends, Row::ends).ok();
             speeds.rounds =
                 rounds.into_iter().map(|round| round.into_iter().filter_map(place).collect()).collect();
-            let retested = speeds.rows.iter().filter(|row| row.tries.count > 1).map(|row| {
-                let [from, to] = <[u32; 2]>::from(row.ends()).map(|end| directions.sites.rank(end));
-                (from.min(to), from.max(to))
-            });
-            speeds.were_retests_crowded =
-                retested.unique().count() > pairing::most_retest_rounds(ranks.len());
         }
         if test == Test::AllRails {
             all_rails::hold_to_the_speed_alone(&mut speeds, settings);

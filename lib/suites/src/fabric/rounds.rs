@@ -1,10 +1,12 @@
 //! The passes of one test, and the rounds of each: every planned pair, the slow ones again, the endpoints
-//! that stay slow against good partners, the rounds whose slow pairs were good alone, and if any stay slow, a few good pairs.
+//! that stay slow against good partners, the rounds whose slow pairs were good alone, rounds that fill an uplink
+//! which was never fast, and if any stay slow, a few good pairs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_judge::schedule::{self, Meeting};
 use cvs_judge::{Standings, congestion};
+use cvs_model::record::Pairs;
 use itertools::Itertools;
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
@@ -15,7 +17,7 @@ use super::catalogue::{Shape, Test};
 use super::directions::Directions;
 use super::pairing;
 use super::results::SweepResults;
-use super::settings::Settings;
+use super::settings::{Pairing, Settings};
 
 /// Measurements of good pairs, for each class that has a suspect.
 const CONTROLS: usize = 4;
@@ -27,6 +29,7 @@ pub enum Pass {
     GoodPartners,
     /// Whole rounds of the sweep again.
     Repeat(u8),
+    Fill(u8),
     Control,
 }
 
@@ -42,11 +45,22 @@ pub struct Assignment {
     pub meeting: Meeting,
     /// The lower rank's GPU and the higher rank's. Empty for all the pairs that the test has.
     pub gpus: Vec<(u32, u32)>,
+    /// The number of its round, in a fill.
+    pub fill: Option<u32>,
+    /// It is a retest that shares its round.
+    pub is_crowded: bool,
 }
 
 impl From<Meeting> for Assignment {
     fn from(meeting: Meeting) -> Assignment {
-        Assignment { meeting, gpus: Vec::new() }
+        Assignment { meeting, gpus: Vec::new(), fill: None, is_crowded: false }
+    }
+}
+
+impl Assignment {
+    /// Adds to a record what only its round knows.
+    pub fn mark(&self, pairs: Pairs) -> Pairs {
+        Pairs { fill: self.fill, crowded: self.is_crowded, ..pairs }
     }
 }
 
@@ -57,7 +71,9 @@ impl Settings {
         let partners = [Pass::GoodPartners].into_iter().chain(retests.clone()).filter(|_| needs_partners);
         let crowds_the_fabric = !test.is_latency() && (test.is_pairwise() || test == Test::Bisection);
         let repeats = (1..=congestion::REPEATS).map(Pass::Repeat).filter(|_| crowds_the_fabric);
-        let further = retests.chain(partners).chain(repeats).chain([Pass::Control]);
+        let chooses_its_pairs = test == Test::Bandwidth && !matches!(self.pairing, Pairing::Listed(_));
+        let fills = (0..congestion::FILLS.len() as u8).map(Pass::Fill).filter(|_| chooses_its_pairs);
+        let further = retests.chain(partners).chain(repeats).chain(fills).chain([Pass::Control]);
         [Pass::Sweep].into_iter().chain(further.filter(|_| self.retest)).collect()
     }
 }
@@ -91,9 +107,18 @@ impl SweepResults {
                 let due = BTreeSet::from_iter(due.map(|((from, to), _)| (from.min(to), from.max(to))));
                 return self.rounds_to_repeat(test, &due);
             }
+            Pass::Fill(fill) => {
+                let assign = |(number, rows): (u32, Vec<usize>)| {
+                    let meetings =
+                        rows.into_iter().filter_map(split).map(|((from, to), _)| Meeting::one_way(from, to));
+                    meetings.map(|meeting| Assignment { fill: Some(number), ..meeting.into() }).collect()
+                };
+                let rounds = congestion::rounds_to_fill(&standings, fill);
+                return (standings.speeds.fills.len() as u32..).zip(rounds).map(assign).collect();
+            }
             Pass::Control => {
                 let alone = |((from, to), gpus)| {
-                    vec![Assignment { meeting: Meeting::one_way(from, to), gpus: Vec::from_iter(gpus) }]
+                    vec![Assignment { gpus: Vec::from_iter(gpus), ..Meeting::one_way(from, to).into() }]
                 };
                 return standings.controls(CONTROLS).into_iter().filter_map(split).map(alone).collect();
             }
@@ -113,13 +138,21 @@ impl SweepResults {
                 rounds.into_iter().filter(|round| !round.is_empty()).collect()
             }
             Pass::Sweep => pairing::rounds_of(test, &self.settings, &self.ranks(), directions),
-            _ => schedule::retest_rounds(&directions, pairing::most_retest_rounds(places.len())),
+            _ => {
+                let crowded = standings.rows().filter(|&row| standings.speeds.rows[row].was_retest_crowded);
+                let crowded = crowded.filter_map(split).map(|(ranks, _)| ranks).collect_vec();
+                schedule::retest_rounds(&directions, &crowded, pairing::most_retest_rounds(places.len()))
+            }
         };
-        let assign = |meeting: Meeting| Assignment {
-            meeting,
+        let assign = |meeting: Meeting, company: usize| Assignment {
+            is_crowded: pass != Pass::Sweep && company > 1,
             gpus: gpus_of.get(&(meeting.low, meeting.high)).into_iter().flatten().copied().collect(),
+            ..meeting.into()
         };
-        rounds.into_iter().map(|round| round.into_iter().map(assign).collect()).collect()
+        rounds
+            .iter()
+            .map(|round| round.iter().map(|&meeting| assign(meeting, round.len())).collect())
+            .collect()
     }
 
     /// `due` are pairs of ranks. For rings, the one round has them, and stands for all the rings.

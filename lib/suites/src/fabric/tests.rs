@@ -25,11 +25,15 @@ pub fn step(results: SweepResults, id: &str) -> Step {
 
 /// What a rank received in one pass, each value with its sender.
 pub fn received(test: Test, pass: Pass, seen: impl IntoIterator<Item = (u32, f64)>) -> Record {
+    Record::Pairs(pairs_of(test, pass, seen))
+}
+
+pub fn pairs_of(test: Test, pass: Pass, seen: impl IntoIterator<Item = (u32, f64)>) -> Pairs {
     let (peers, values): (Vec<_>, _) = seen.into_iter().unzip();
     let (test, cpu_wait) = (test.name().into(), vec![0.0; peers.len()]);
     let (attempt, control) = (pass.attempt(), pass == Pass::Control);
     let repeat = matches!(pass, Pass::Repeat(_));
-    Record::Pairs(Pairs { test, attempt, control, repeat, peers, values, cpu_wait, ..Pairs::default() })
+    Pairs { test, attempt, control, repeat, peers, values, cpu_wait, ..Pairs::default() }
 }
 
 /// A finished step of one test, in which `values(from, to)` gives the sweep's value and then each retest's.

@@ -65,7 +65,7 @@ impl<'a> Sweep<'a> {
     }
 
     fn rounds_of(&self, count: usize) -> usize {
-        if self.is_each_with_each(count) { round_count(count as u32) as usize } else { 1 + count % 2 }
+        if self.is_each_with_each(count) { round_count(count as u32) as usize } else { 2 + count % 2 }
     }
 
     pub fn round(&self, round: usize) -> Vec<Pair> {
@@ -79,6 +79,8 @@ impl<'a> Sweep<'a> {
         self.groups.iter().flat_map(of_group).collect()
     }
 
+    /// Each NIC has two partners or three, since one run would often miss a NIC that is slow only at times. It is always
+    /// the client or always the server, so that a fault of one role shows with them all.
     fn within(&self, count: usize, round: usize) -> Vec<Pair> {
         let (half, is_across) = (count / 2, self.pairing == Pairing::Leaves);
         match round {
@@ -87,9 +89,13 @@ impl<'a> Sweep<'a> {
                 let meetings = sweep_round(count as u32, round as u32);
                 meetings.map(|meeting| (meeting.high as usize, meeting.low as usize)).collect()
             }
-            0 if is_across => (0..half).map(|server| (server + half, server)).collect(),
-            0 => (0..half).map(|pair| (2 * pair + 1, 2 * pair)).collect(),
-            _ => vec![(count - 1, if is_across { 0 } else { count - 2 })],
+            _ => {
+                let pair = |own: usize| {
+                    let other = (own + round) % (count - half);
+                    if is_across { (half + other, own) } else { (2 * own + 1, 2 * other) }
+                };
+                (0..half).map(pair).collect()
+            }
         }
     }
 

@@ -81,10 +81,10 @@ impl fmt::Display for Case {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Pairing {
-    /// Each node with the next, rail by rail
+    /// Each node with the next and the one before, rail by rail
     #[value(alias = "neighbors")]
     Neighbours,
-    /// Each node with one under another leaf switch
+    /// Each node with two under other leaf switches
     Leaves,
     /// Each node with every other
     All,

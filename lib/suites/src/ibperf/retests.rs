@@ -88,8 +88,13 @@ impl CaseRuns<'_> {
         let is_good = |nic: &&usize| self.good.contains(nic);
         let is_telling = |nic: &&usize| is_good(nic) || self.nics[**nic].rail == self.nics[suspect].rail;
         let in_its_leaf = || met.iter().filter(|&&nic| self.share_a_leaf(suspect, nic)).filter(is_telling);
+        // The sweep's traffic could have slowed all of its runs there, so those count as one.
+        let (retested, swept): (Vec<&usize>, Vec<_>) = met
+            .iter()
+            .filter(is_good)
+            .partition(|nic| breaks || self.meetings[partners[nic]].latest().is_retest);
         Wants {
-            a_good_one: met.iter().filter(is_good).count() < GOOD_PARTNERS - usize::from(breaks),
+            a_good_one: retested.len() + swept.len().min(1) < GOOD_PARTNERS - usize::from(breaks),
             one_of_its_leaf: in_its_leaf().count() < 2 && !in_its_leaf().any(|nic| is_good(&nic)),
             any: met.len() < 2,
             room: !breaks,

@@ -55,6 +55,12 @@ fn score(suite: Suite, planted: Planted, seed: u64, most_nodes: usize) -> Score 
             finding.summary
         );
     }
+    if assessment.verdict() == Verdict::Pass && !faults.is_empty() {
+        println!(
+            "{suite:?}, seed {seed}, {} nodes in leaves of {}, {faults:?}: passed",
+            cluster.nodes, cluster.leaf
+        );
+    }
     Score {
         faults: faults.len(),
         named: faults.iter().filter(is_named).count(),

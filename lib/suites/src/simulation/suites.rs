@@ -1,12 +1,15 @@
 //! Each suite's real schedule, retests and rules, on an invented cluster.
 
+use std::collections::BTreeMap;
+
 use cvs_judge::Assessment;
 use cvs_model::plan::Endpoint;
+use cvs_model::record::{Pairs, Record};
 use cvs_model::rundir::Step;
 use itertools::Itertools;
 
 use super::cluster::{Cluster, Flow};
-use crate::fabric::tests::{launched, only, received, step};
+use crate::fabric::tests::{launched, only, pairs_of, step};
 use crate::fabric::{Pairing, Settings, Test};
 use crate::ibperf::plan::Pairing::Leaves;
 use crate::{ibperf, rccl};
@@ -23,14 +26,16 @@ pub enum Suite {
 
 impl Suite {
     pub fn run(self, cluster: &mut Cluster) -> Assessment {
-        let steps = match self {
+        let steps: Vec<Step> = match self {
             Suite::Fabric | Suite::RoutedFabric => {
                 (0..cluster.rails).map(|rail| fabric(cluster, rail, Pairing::Full)).collect()
             }
             Suite::QuickFabric => {
                 (0..cluster.rails).map(|rail| fabric(cluster, rail, Pairing::Sparse)).collect()
             }
-            Suite::Perftest => vec![perftest(cluster)],
+            Suite::Perftest => {
+                ["ib_write_bw", "ib_read_bw", "ib_send_bw"].map(|program| perftest(cluster, program)).into()
+            }
             Suite::RcclPairwise => return rccl_pairwise(cluster),
         };
         crate::assess_steps(&Vec::from_iter(&steps))
@@ -43,7 +48,7 @@ fn fabric(cluster: &mut Cluster, rail: usize, pairing: Pairing) -> Step {
         |node| Endpoint { switches: cluster.switches(node, rail), ..Endpoint::of_node(&format!("n{node}")) };
     let mut results = launched(settings.clone(), &Vec::from_iter((0..cluster.nodes).map(endpoint)));
     for pass in settings.passes(Test::Bandwidth) {
-        let mut by_rank = vec![Vec::new(); cluster.nodes];
+        let mut by_rank = BTreeMap::<_, Vec<_>>::new();
         // Each meeting of a round has its first direction, and then its second.
         for (round, turn) in results.rounds(Test::Bandwidth, pass).iter().cartesian_product(0..2) {
             let directions = round.iter().filter_map(|assignment| assignment.meeting.directions().nth(turn));
@@ -51,11 +56,15 @@ fn fabric(cluster: &mut Cluster, rail: usize, pairing: Pairing) -> Step {
                 .map(|(from, to)| Flow { rail, from: from as usize, to: to as usize })
                 .collect_vec();
             for (flow, share) in flows.iter().zip(cluster.measure(&flows)) {
-                by_rank[flow.to].push((flow.from as u32, cluster.with_noise(48_000.0 * share)));
+                let seen = by_rank.entry((flow.to as u32, round[0].fill, round[0].is_crowded)).or_default();
+                seen.push((flow.from as u32, cluster.with_noise(48_000.0 * share)));
             }
         }
-        for (rank, seen) in (0..).zip(by_rank) {
-            results.add(rank, &[received(Test::Bandwidth, pass, seen)]);
+        for ((rank, fill, crowded), seen) in by_rank {
+            results.add(
+                rank,
+                &[Record::Pairs(Pairs { fill, crowded, ..pairs_of(Test::Bandwidth, pass, seen) })],
+            );
         }
     }
     let mut step = step(results, "s");
@@ -64,9 +73,9 @@ fn fabric(cluster: &mut Cluster, rail: usize, pairing: Pairing) -> Step {
 }
 
 /// Both directions run at once, and the slower counts.
-fn perftest(cluster: &mut Cluster) -> Step {
+fn perftest(cluster: &mut Cluster, program: &str) -> Step {
     let mut settings = ibperf::tests::cluster(cluster.nodes, cluster.rails, cluster.leaf, Leaves);
-    settings.rail_only = true;
+    (settings.rail_only, settings.cases[0].test) = (true, program.into());
     settings.nics.iter_mut().for_each(|nic| nic.switches = cluster.switches(nic.rank as usize, nic.rail));
     ibperf::tests::step_of_rounds(&settings, |pairs| {
         let flow = |(from, to): (usize, usize)| {

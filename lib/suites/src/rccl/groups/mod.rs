@@ -6,4 +6,5 @@ mod search;
 pub(crate) mod tests;
 mod trials;
 
+pub use search::FURTHER_ROUNDS;
 pub use trials::{Group, Trials};

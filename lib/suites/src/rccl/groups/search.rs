@@ -1,12 +1,15 @@
-//! Which groups to run next: single nodes, pairs, each leaf, then all. A bad group is taken apart first.
+//! Which groups to run next: single nodes, pairs, each leaf, all, then more pairs. A bad group is taken apart first.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cvs_judge::congestion;
+use cvs_judge::{congestion, schedule};
 use cvs_model::hostlist::natural_order;
 use itertools::Itertools;
 
 use super::trials::{Group, State, Trials};
+
+/// Rounds of pairs after the first two, which would often miss a node that is slow only at times.
+pub const FURTHER_ROUNDS: u32 = 4;
 
 fn group<'a>(nodes: impl IntoIterator<Item = &'a String>) -> Group {
     BTreeSet::from_iter(nodes).into_iter().cloned().collect()
@@ -57,9 +60,15 @@ impl Trials {
             large(leaves.into_values().collect()),
             large(vec![good]),
         ];
+        let (count, circle) = (nodes.len() as u32, schedule::round_count(nodes.len() as u32));
+        let further = (0..FURTHER_ROUNDS.min(circle)).map(|turn| {
+            let meetings = schedule::sweep_round(count, turn * circle / FURTHER_ROUNDS.min(circle));
+            let pairs = meetings.map(|own| [own.low, own.high].map(|place| nodes[place as usize]));
+            pairs.filter(|pair| pair.iter().all(|node| proven.contains(node))).map(group).collect()
+        });
         let is_untried = |group: &Group| self.state(group).is_none() && is_present(group);
         let untried = |stage: Vec<Group>| disjoint(stage.into_iter().filter(is_untried).collect());
-        stages.into_iter().map(untried).find(|round| !round.is_empty()).unwrap_or_default()
+        stages.into_iter().chain(further).map(untried).find(|round| !round.is_empty()).unwrap_or_default()
     }
 
     /// Each suspect meets two good nodes, one in a round: with one, the path could be at fault.

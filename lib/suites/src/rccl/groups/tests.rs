@@ -119,7 +119,10 @@ fn one_bad_node_is_named_in_a_number_of_rounds_that_hardly_grows() {
         assert_eq!(search(count, 4, 0.0, slowed(&[])).0, []);
         for bad in [0, count / 2, count - 1] {
             let (found, rounds) = search(count, 4, 0.0, slowed(&[bad]));
-            assert!(found == nodes(&[bad]) && rounds <= 14, "{bad} of {count}: {found:?} in {rounds}");
+            assert!(
+                found == nodes(&[bad]) && rounds <= 14 + FURTHER_ROUNDS as usize,
+                "{bad} of {count}: {found:?} in {rounds}"
+            );
             let hangs_with_it =
                 |group: &[usize]| (group.len() == 1 || !group.contains(&bad)).then_some(350.0);
             assert_eq!(search(count, 4, 0.0, hangs_with_it).0, nodes(&[bad]));
@@ -172,7 +175,7 @@ fn a_fault_that_needs_many_nodes_is_narrowed_by_halving() {
         matches!(&found[..], [(Kind::Ambiguous, nodes)] if hostlist::expand(nodes).unwrap().len() == 4),
         "{found:?}"
     );
-    assert!(rounds <= 12, "{rounds}");
+    assert!(rounds <= 12 + FURTHER_ROUNDS as usize, "{rounds}");
     // A hang before the first row is tried again, at each of the five sizes from 64 to 4.
     assert_eq!(search_with(HANG, false, 64, 64, 0.0, speed), (found, rounds + 5));
 }
@@ -187,9 +190,8 @@ fn pairs_that_are_slow_only_together_are_their_uplinks_fault() {
         groups.iter().map(|group| Some(if crosses(group) && crossing > 2 { 200.0 } else { 350.0 })).collect()
     };
     let findings = search_in_rounds(HANG, true, &leaves, 0.0, speeds).0.findings;
-    // All four far partners of the first leaf are under the third.
     let found = Vec::from_iter(findings.iter().map(|own| (&*own.code, own.kind, own.device.as_deref())));
-    assert_eq!(found, [("rccl.congested", Kind::Switch, Some("leaf0,leaf2"))]);
+    assert_eq!(found, [("rccl.congested", Kind::Switch, Some("leaf0"))]);
 }
 
 #[test]
