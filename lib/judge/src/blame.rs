@@ -99,7 +99,11 @@ fn put_speeds_down_to_bad_uplinks(faults: &mut [Fault], coverage: &Coverage) {
             })
         };
         if let Some(causes) = Option::<Vec<_>>::from_iter(fault.between.iter().map(cause_of)) {
-            let event = Event { evidence: fault.event.evidence.clone(), ..causes[0].event.clone() };
+            let event = Event {
+                evidence: fault.event.evidence.clone(),
+                left_out: fault.event.left_out,
+                ..causes[0].event.clone()
+            };
             *fault = Fault { test: fault.test.clone(), event, ..causes[0].clone() };
         }
     }
@@ -221,7 +225,11 @@ pub fn explain_groups(troubles: &mut [Vec<Fault>]) -> Vec<Fault> {
         };
         if let Some(cause) = named.iter().find(explains) {
             explained.push(Fault { event: group.event.clone().weighing(Gravity::Hint), ..group.clone() });
-            let event = Event { evidence: group.event.evidence.clone(), ..cause.event.clone() };
+            let event = Event {
+                evidence: group.event.evidence.clone(),
+                left_out: group.event.left_out,
+                ..cause.event.clone()
+            };
             *group = Fault { test: group.test.clone(), event, ..Fault::clone(cause) };
         }
     }

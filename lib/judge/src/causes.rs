@@ -62,6 +62,8 @@ impl<'a> Entry<'a> {
         };
         let evidence = faults.iter().flat_map(|fault| fault.event.evidence.clone());
         let mut evidence = evidence.take(MOST_EVIDENCE).collect_vec();
+        let lines = faults.iter().map(|fault| fault.event.evidence.len() + fault.event.left_out);
+        let left_out = lines.sum::<usize>() - evidence.len();
         if evidence.is_empty() {
             let part = match place.kind {
                 Kind::Link => place.to_string(),
@@ -82,6 +84,7 @@ impl<'a> Entry<'a> {
             ends: place.ends.clone(),
             summary: first.words(&event.words),
             evidence,
+            left_out,
             advice: first.advice().into(),
             checks: vec![test.key.check()],
             is_intermittent: first.is_intermittent()
@@ -140,6 +143,7 @@ impl<'a> Entry<'a> {
         if other.faults[0].event.code.is_some() && is_said {
             let room = MOST_EVIDENCE.saturating_sub(own.evidence.len());
             its.evidence.retain(|line| !own.evidence.contains(line));
+            own.left_out += its.evidence.len().saturating_sub(room);
             own.evidence.extend(its.evidence.drain(..).take(room));
         }
         own.absorb(its);

@@ -10,7 +10,6 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 
-use crate::finding::MOST_EVIDENCE;
 use crate::limit::Better;
 use crate::measurement::{Extent, Miss, Test};
 use crate::observation::{Event, Gravity, Symptom};
@@ -392,9 +391,6 @@ impl Congested {
             !standings.is_slow_only_under_load(row) || standings.repeats_of(row).count() == 0
         });
         let event = Event::new(place.clone(), Symptom::Slow, words, advice).weighing(gravity);
-        Event {
-            evidence: telling.take(MOST_EVIDENCE).map(line).collect(),
-            ..event.coded(format!("{}.{name}", test.key.suite))
-        }
+        event.coded(format!("{}.{name}", test.key.suite)).shown_by(telling, line)
     }
 }

@@ -21,6 +21,9 @@ pub struct Finding {
     pub summary: String,
     /// What was seen, a line each.
     pub evidence: Vec<String>,
+    /// How many more such lines there would be.
+    #[serde(skip)]
+    pub left_out: usize,
     pub advice: String,
     /// The `suite/test` of each check that this explains.
     pub checks: Vec<String>,
@@ -55,6 +58,7 @@ impl Finding {
             self.summary = format!("{}; {}", self.summary, other.summary);
             self.evidence.extend(other.evidence);
         }
+        self.left_out += other.left_out;
         if !self.advice.contains(&other.advice) {
             self.advice = format!("{} {}", self.advice, other.advice);
         }

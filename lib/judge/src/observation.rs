@@ -1,6 +1,7 @@
 //! What a suite tells the judge: what was seen of which part. Nothing here has a status.
 
 use crate::check::Status;
+use crate::finding::MOST_EVIDENCE;
 use crate::subject::Subject;
 
 /// How far a test got with a part, whatever its values.
@@ -155,6 +156,8 @@ pub struct Event {
     pub found: Option<String>,
     pub advice: String,
     pub evidence: Vec<String>,
+    /// How many more lines of evidence there would be.
+    pub left_out: usize,
 }
 
 impl Event {
@@ -175,6 +178,7 @@ impl Event {
             found: None,
             advice: advice.into(),
             evidence: Vec::new(),
+            left_out: 0,
         }
     }
 
@@ -188,6 +192,13 @@ impl Event {
 
     pub fn coded(self, code: impl Into<String>) -> Event {
         Event { code: Some(code.into()), ..self }
+    }
+
+    /// With a line of evidence for each of the first few of `all`.
+    pub fn shown_by<T>(self, all: impl IntoIterator<Item = T>, line: impl FnMut(T) -> String) -> Event {
+        let mut all = all.into_iter().fuse();
+        let evidence = all.by_ref().take(MOST_EVIDENCE).map(line).collect();
+        Event { evidence, left_out: all.count(), ..self }
     }
 
     /// A crash that another try may tell from a fault of the hardware.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use cvs_model::text::figure;
+use cvs_model::text::{figure, in_full};
 use itertools::Itertools;
 
 use crate::limit::{Better, Bound};
@@ -31,8 +31,8 @@ pub struct Tolerance {
     /// The share of the parts that are trusted to be good. A half where healthy ones are unlike by design, so that the
     /// fastest are no measure of the rest.
     pub good_share: f64,
-    /// The bound's source in words, with `{}` for the median.
-    pub source: String,
+    /// Whose median it is, for the reader.
+    pub whose: String,
 }
 
 impl Tolerance {
@@ -43,7 +43,7 @@ impl Tolerance {
             of_best: None,
             allows_scatter: false,
             good_share: 0.25,
-            source: "from its peers' median, {}".into(),
+            whose: "its peers'".into(),
         }
     }
 
@@ -99,11 +99,19 @@ impl Tolerance {
             let best = values().min_by(|a, b| better.best_first(*a, *b))?;
             return Some((best * factor, format!("{factor} x the best, {}", figure(best))));
         }
-        let mut bound = self.near(better, median)?;
+        let near = self.near(better, median)?;
+        let mut bound = near;
         if self.allows_scatter && samples.len() > 2 {
             bound = bound.min(median - DEVIATIONS * deviation(samples, median)?).max(ALWAYS_SLOW * median);
         }
-        Some((bound, self.source.replace("{}", &figure(median))))
+        let (factor, usual) = (self.factor?, format!("{} median, {}", self.whose, in_full(median)));
+        let sum = match better {
+            _ if bound != near => format!("{:.3} x {usual}, as they scatter widely", bound / median),
+            _ if near == median * factor => format!("{} x {usual}", in_full(factor)),
+            Better::Higher => format!("{} less than {usual}", self.margin),
+            Better::Lower => format!("{} more than {usual}", self.margin),
+        };
+        Some((bound, sum))
     }
 }
 
@@ -151,6 +159,21 @@ mod tests {
     fn the_top_of_a_wide_scatter_does_not_raise_it() {
         let scattered = |a: u32, b: u32| if a + b == 1 { 113.0 } else { f64::from(94 + (a + b) % 13) };
         assert_eq!(median_of_pairs(40, scattered), Some(100.0));
+    }
+
+    #[test]
+    fn a_bound_gives_the_sum_that_made_it() {
+        let sum = |tolerance: Tolerance, better, values: [f64; 3]| {
+            tolerance.bound(better, &values.map(|value| (0, 0, value)), values[1]).unwrap().1
+        };
+        let (speed, latency) = (Tolerance::of(0.9), Tolerance { margin: 1.5, ..Tolerance::of(2.0) });
+        assert_eq!(sum(speed.clone(), Better::Higher, [0.0211; 3]), "0.9 x its peers' median, 0.0211");
+        assert_eq!(sum(latency.clone(), Better::Lower, [3.0; 3]), "2 x its peers' median, 3");
+        assert_eq!(sum(latency, Better::Lower, [1.25; 3]), "1.5 more than its peers' median, 1.25");
+        assert_eq!(
+            sum(Tolerance { allows_scatter: true, ..speed }, Better::Higher, [103.0, 100.0, 103.0]),
+            "0.820 x its peers' median, 100, as they scatter widely"
+        );
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use cvs_model::text::{counted, figure, printable, shortened};
+use cvs_model::text::{counted, figure, hundredths, printable, shortened};
 use cvs_model::{hostlist, size};
 use itertools::Itertools;
 
@@ -122,11 +122,11 @@ fn speeds(lines: &mut Vec<String>, all: &[Cow<Series>]) {
     sweeps.sort_by_key(|series| Reverse(series.parts[0].nodes.len()));
     let entry = |series: &Cow<Series>| {
         let speed = |(count, row): (usize, &Row)| {
-            let limit = series.bound_of(row).map(|limit| format!(" (limit {limit:.2})"));
+            let limit = series.bound_of(row).map(|limit| format!(" (limit {})", hundredths(limit)));
             let limit = limit.or((count == series.rows.len()).then(String::new))?;
             Some(format!(
-                "{:.2} {} at {}{limit}",
-                row.value?,
+                "{} {} at {}{limit}",
+                hundredths(row.value?),
                 series.unit,
                 size::format(series.size_of(row)?)
             ))
@@ -161,7 +161,7 @@ fn more(entries: usize) -> Option<String> {
 fn rank(lines: &mut Vec<String>, ranking: &Ranking) {
     lines.extend([String::new(), format!("Settings for {}, by {}:", ranking.test, ranking.measure)]);
     for place in ranking.places.iter().take(MOST_ENTRIES) {
-        let value = place.bus_bw.map_or(place.status.name().into(), |value| format!("{value:.2}"));
+        let value = place.bus_bw.map_or(place.status.name().into(), hundredths);
         lines.push(format!("  {value:>8}  {}", place.settings));
     }
     lines.extend(ranking.remark.iter().map(|remark| format!("  {remark}")));

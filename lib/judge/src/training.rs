@@ -43,6 +43,9 @@ pub struct Figure {
     pub status: Status,
     /// Each in words, with its source.
     pub limits: Vec<String>,
+    /// Those of them that have a value.
+    #[serde(skip)]
+    pub bounds: Vec<f64>,
 }
 
 impl TrainingRun {

@@ -107,8 +107,23 @@ pub fn counted(count: usize, noun: &str) -> String {
 
 /// A measured figure to three significant digits, or to the unit where it has more.
 pub fn figure(value: f64) -> String {
-    let decimals = if value == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 6.0) };
-    format!("{value:.*}", decimals as usize)
+    format!("{value:.*}", decimals(value, 3))
+}
+
+/// A figure with the two decimals of rccl-tests, and more where it would have under three digits.
+pub fn hundredths(value: f64) -> String {
+    format!("{value:.*}", decimals(value, 3).max(2))
+}
+
+/// A limit, or a figure beside one: five significant digits, less the zeros at the end.
+pub fn in_full(value: f64) -> String {
+    let text = format!("{value:.*}", decimals(value, 5));
+    if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').into() } else { text }
+}
+
+fn decimals(value: f64, digits: u8) -> usize {
+    let all = f64::from(digits) - 1.0 - value.abs().log10().floor();
+    if value == 0.0 { 0 } else { all.clamp(0.0, f64::from(digits) + 3.0) as usize }
 }
 
 #[cfg(test)]
@@ -129,5 +144,7 @@ mod tests {
     #[test]
     fn figures_keep_three_digits() {
         assert_eq!([0.01234, 1.5, 12.46, 48213.7].map(figure), ["0.0123", "1.50", "12.5", "48214"]);
+        assert_eq!([0.019, 320.0].map(hundredths), ["0.0190", "320.00"]);
+        assert_eq!([0.019, 11.1649, 100.0, 544000.4].map(in_full), ["0.019", "11.165", "100", "544000"]);
     }
 }

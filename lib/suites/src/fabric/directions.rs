@@ -300,12 +300,14 @@ impl Directions {
             let [from, to] = <[u32; 2]>::from(ends(row)).map(|end| &speeds.parts[end as usize].label);
             limits::evidence(standings, row, &format!("{from} to {to}"), test.unit())
         };
-        let evidence = miss.rows.iter().step_by(miss.rows.len().div_ceil(MOST_EVIDENCE)).map(line).collect();
+        // Spread over all of them, so that both ways show.
+        let (all, shown) = (miss.rows.len(), miss.rows.len().min(MOST_EVIDENCE));
+        let evidence = (0..shown).map(|index| line(&miss.rows[index * all / shown])).collect();
         let event = match miss.extent {
             Extent::Noise => limits::inconclusive(place, &directions, "pairs"),
             _ => limits::event(test, place, miss.is_wrong_data, &format!("{extent}: {amount}"), advice),
         };
-        Event { evidence, ..event }
+        Event { evidence, left_out: all - shown, ..event }
     }
 }
 

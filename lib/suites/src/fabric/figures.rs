@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use cvs_judge::finding::MOST_EVIDENCE;
 use cvs_judge::speeds::{Leg, NOTABLE_WAIT, Part, Repeat, Row};
 use cvs_judge::{Bound, Class, Event, Extent, Kind, Miss, Speeds, Standings, Subject, Symptom, Tries};
 use cvs_model::hostlist;
@@ -276,6 +275,6 @@ impl Figures {
             Extent::Noise => limits::inconclusive(place, &counted(miss.rows.len(), "value"), "peers"),
             _ => limits::event(test, place, miss.is_wrong_data, &format!("{extent}: {amount}"), advice),
         };
-        Event { evidence: miss.rows.iter().take(MOST_EVIDENCE).map(line).collect(), ..event }
+        event.shown_by(&miss.rows, line)
     }
 }

@@ -42,15 +42,14 @@ pub fn class(test: Test, settings: &Settings, peers: &str) -> Class {
         Test::AllRails => (all_rails::LEAST_SHARE, 0.0),
         _ => (LEAST_BANDWIDTH, 0.0),
     };
-    let more = if margin > 0.0 { format!(", and at least {margin} us more") } else { String::new() };
-    let source = format!("{factor} x the healthy {peers}' median, {{}}{more}");
+    let whose = format!("the healthy {peers}'");
     let is_bound_by_the_cpu = test.is_latency() || test == Test::Memory;
     let brief = load.bytes as f64 * f64::from(load.times) / (BRIEF_SECONDS * 1e6);
     let of_best = settings.limits.tolerance(test);
     Class {
         better: test.better(),
         fixed: settings.limits.fixed(test),
-        tolerance: Some(Tolerance { margin, of_best, source, ..Tolerance::of(factor) }),
+        tolerance: Some(Tolerance { margin, of_best, whose, ..Tolerance::of(factor) }),
         needs_cpu_from: Some(if is_bound_by_the_cpu { 0.0 } else { brief }),
         ..Class::default()
     }

@@ -56,14 +56,15 @@ pub fn facts(host: &Host) -> Vec<Fact> {
         let part = format!("GPU {}", gpu.place.address);
         let firmware =
             gpu.firmware.iter().flatten().map(|(name, version)| format!("{name} {version}")).join(", ");
-        add(&part, "model", Some(&models::name(gpu)));
+        add(&part, "model", Some(&models::common_name(&models::name(gpu)).into()));
         add(&part, SERIAL_NUMBER, gpu.serial_number.as_ref().ok());
         add(&part, "VBIOS", gpu.vbios.as_ref().ok());
         add(&part, "firmware", Some(&firmware));
     }
     for nic in host.nics.iter().flatten() {
         let part = format!("NIC {}", nic.name);
-        add(&part, "model", nic.model.as_ref());
+        add(&part, "model", nic.pci_id.as_deref().map(|id| models::common_name(id).into()).as_ref());
+        add(&part, "board", nic.model.as_ref().filter(|_| nic.model != nic.pci_id));
         add(&part, "address", nic.place.as_ref().map(|place| &place.address));
         add(&part, GUID, nic.guid.as_ref());
         add(&part, "firmware", nic.firmware.as_ref().ok());

@@ -1,4 +1,4 @@
-//! What we know of each Instinct model.
+//! What we know of each Instinct model, and what other parts are called.
 
 use cvs_model::host::{Gpu, Vendor};
 use itertools::Itertools;
@@ -63,4 +63,39 @@ pub fn name(gpu: &Gpu) -> String {
         (None, Vendor::Amd) => format!("AMD {:04x}", gpu.device_id),
         (None, Vendor::Nvidia) => format!("NVIDIA {:04x}", gpu.device_id),
     }
+}
+
+/// By the name that `name` gives, which configs and stored runs use.
+const NVIDIA_GPUS: [(&str, &str); 5] = [
+    ("NVIDIA 20b0", "A100 40 GB"),
+    ("NVIDIA 20b2", "A100 80 GB"),
+    ("NVIDIA 2330", "H100"),
+    ("NVIDIA 2335", "H200"),
+    ("NVIDIA 2901", "B200"),
+];
+
+/// No two have the same name, since NICs of one name are peers.
+const NICS: [(&str, &str); 17] = [
+    ("14e4:1750", "Thor"),
+    ("14e4:1760", "Thor2"),
+    ("14e4:1807", "Thor VF"),
+    ("14e4:1819", "Thor2 VF"),
+    ("15b3:1017", "ConnectX-5"),
+    ("15b3:1019", "ConnectX-5 Ex"),
+    ("15b3:101b", "ConnectX-6"),
+    ("15b3:101c", "ConnectX-6 VF"),
+    ("15b3:101d", "ConnectX-6 Dx"),
+    ("15b3:101e", "ConnectX VF"),
+    ("15b3:101f", "ConnectX-6 Lx"),
+    ("15b3:1021", "ConnectX-7"),
+    ("15b3:1023", "ConnectX-8"),
+    ("15b3:a2d6", "BlueField-2"),
+    ("15b3:a2dc", "BlueField-3"),
+    ("1dd8:1002", "Pollara or Pensando DSC"),
+    ("1dd8:1003", "Pollara or Pensando DSC VF"),
+];
+
+/// What people call the part that has this PCI id or this `name`. One that we do not know keeps that.
+pub fn common_name(id: &str) -> &str {
+    NICS.iter().chain(&NVIDIA_GPUS).find(|known| known.0 == id).map_or(id, |known| known.1)
 }

@@ -26,8 +26,8 @@ impl Limits {
             Better::Higher => (Some(0.7), 0.0, self.btol),
             Better::Lower => (Some(2.0).filter(|_| !is_software), 1.5, self.ltol),
         };
-        let source = "from the healthy pairs' median, {}".into();
-        Tolerance { factor, margin, of_best, source, ..Tolerance::of(1.0) }
+        let whose = "the healthy pairs'".into();
+        Tolerance { factor, margin, of_best, whose, ..Tolerance::of(1.0) }
     }
 
     /// CVS's limits are strict, so the bound is the next number that passes.

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cvs_judge::finding::MOST_EVIDENCE;
 use cvs_judge::{
     Blame, Event, Extent, Gravity, Judged, Kind, Measurement, Miss, Observation, Retry, Seen, Standings,
     Style, Subject, Symptom,
@@ -203,8 +202,7 @@ impl<'a> Context<'a> {
             let trials = runs.meetings_of(nic).flat_map(|meeting| &meeting.runs);
             let trials = trials.filter(|trial| trial.own_faults.iter().any(|own| own.0 == nic));
             let event = fault.signature.event(subject(&nics[nic]), fault.to_string());
-            let evidence = self.evidence(trials.map(|trial| (trial, fault.to_string())), &event.subject);
-            measurement.events.push(Event { evidence, ..event });
+            measurement.events.push(self.shown_by(event, trials.map(|trial| (trial, fault.to_string()))));
         }
         for meeting in meetings.iter().filter(|meeting| meeting.is_good && has_ended) {
             let broken = meeting.runs.iter().filter(|run| run.own_faults.is_empty());
@@ -212,10 +210,9 @@ impl<'a> Context<'a> {
                 continue;
             };
             let [client, server] = run.ends().map(|end| subject(&nics[end]));
-            let evidence = self.evidence([(run, fault.to_string())].into_iter(), &client);
             let event = fault.signature.event(client, format!("{fault}, in {case}")).blaming(Blame::Unclear);
-            let event = Event { other_end: Some(server), retry: Retry::Passed, evidence, ..event };
-            measurement.events.push(event);
+            let event = Event { other_end: Some(server), retry: Retry::Passed, ..event };
+            measurement.events.push(self.shown_by(event, [(run, fault.to_string())].into_iter()));
         }
         // A failure between rails says nothing of either NIC, unless some run between rails has passed.
         let crosses_rails =
@@ -248,15 +245,16 @@ impl<'a> Context<'a> {
         named.filter_map(|fault| Some((index_of(&fault.parts[0])?, fault.event))).collect()
     }
 
-    /// Some of the runs, then the counters of the NICs of `place`.
-    fn evidence<'t>(&self, runs: impl Iterator<Item = (&'t Trial, String)>, place: &Subject) -> Vec<String> {
+    /// With some of the runs as its evidence, and then the counters of its NICs.
+    fn shown_by<'t>(&self, event: Event, runs: impl Iterator<Item = (&'t Trial, String)>) -> Event {
         let CaseRuns { case, nics, .. } = &*self.runs;
-        let lines = runs
-            .take(MOST_EVIDENCE)
-            .map(|(run, words)| format!("{case}, {} to {}: {words}", nics[run.client], nics[run.server]));
-        let own = nics.iter().filter(|nic| subject(nic).overlaps(place));
+        let mut event = event.shown_by(runs, |(run, words)| {
+            format!("{case}, {} to {}: {words}", nics[run.client], nics[run.server])
+        });
+        let own = nics.iter().filter(|nic| subject(nic).overlaps(&event.subject));
         let counters = own.filter_map(|nic| self.moved.get(&(nic.node.as_str(), nic.device.as_str())));
-        lines.chain(counters.take(2).map(|rises| format!("counters: {rises}"))).collect()
+        event.evidence.extend(counters.take(2).map(|rises| format!("counters: {rises}")));
+        event
     }
 
     fn describe(&self, standings: &Standings, Miss { place, extent, rows, .. }: &Miss) -> Event {
@@ -299,6 +297,6 @@ impl<'a> Context<'a> {
             .flat_map(|&row| runs.meetings[row].runs.iter().map(move |run| (run, words(row, run))));
         let event =
             signature.event(place.clone(), format!("{}, in {case}{extent}{mtu}", words(last, typical)));
-        Event { advice: advice.into(), evidence: self.evidence(seen, place), ..event }
+        self.shown_by(Event { advice: advice.into(), ..event }, seen)
     }
 }

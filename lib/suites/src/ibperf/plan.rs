@@ -137,7 +137,10 @@ impl Nic {
     /// NICs of one kind should be equally fast.
     pub fn kind(&self) -> String {
         let memory = if self.gpu.is_some() { "GPU" } else { "host" };
-        format!("{} with {memory} memory", self.pci_id.as_deref().unwrap_or("software RDMA"))
+        format!(
+            "{} with {memory} memory",
+            self.pci_id.as_deref().map_or("software RDMA", crate::hostcheck::models::common_name)
+        )
     }
 }
 

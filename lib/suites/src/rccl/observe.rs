@@ -15,6 +15,7 @@ use cvs_model::record::Record;
 use cvs_model::rundir::Step;
 use cvs_model::size;
 use cvs_model::snapshot::Description;
+use cvs_model::text::hundredths;
 use itertools::Itertools;
 
 use super::config::{Config, Limits};
@@ -223,7 +224,9 @@ impl CaseRuns {
                     (outcome.peak().unwrap_or_default().0, standings.value(row).unwrap_or_default());
                 let (size, median) = (size::format(size), standings.limit_of(row).median.unwrap_or_default());
                 let summary = format!(
-                    "slower than its peers: {value:.2} GB/s at {size} against a median of {median:.2}"
+                    "slower than its peers: {} GB/s at {size} against a median of {}",
+                    hundredths(value),
+                    hundredths(median)
                 );
                 let advice = "Run cvs run hostcheck on it: look at its XGMI and PCIe links, and for other users of its GPUs.";
                 failure(SLOW, Blame::Reporter, summary, advice)

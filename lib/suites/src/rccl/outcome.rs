@@ -6,7 +6,7 @@ use cvs_judge::sweep::{Gate, Point, Sweep, placement};
 use cvs_judge::{Blame, Bound, Event, Gravity, Kind, Observation, Seen, Status, Subject, Symptom};
 use cvs_model::collective::{Attempt, Measurement};
 use cvs_model::ending::Ending;
-use cvs_model::text::counted;
+use cvs_model::text::{counted, hundredths};
 use cvs_model::tool_version::{ToolVersion, VendorTool};
 use cvs_model::{hostlist, size};
 use itertools::Itertools;
@@ -104,7 +104,7 @@ impl Outcome {
         notes.extend(versions.iter().filter_map(|version| Some(version.doubt()? + ".")));
         let peak = curves.iter().filter(|curve| curve.is_judged).find_map(|curve| curve.means.last());
         let detail = match peak {
-            Some(peak) => format!("{:.2} GB/s at {}", peak.bus_bw, size::format(peak.size_bytes)),
+            Some(peak) => format!("{} GB/s at {}", hundredths(peak.bus_bw), size::format(peak.size_bytes)),
             None if case.is_transport() => format!("RCCL uses {}", transcript.networks.keys().join(", ")),
             None => counted(rows.len(), "result"),
         };
@@ -228,7 +228,9 @@ pub fn summary(gates: &[&Gate]) -> Option<String> {
     let gate @ Gate { name, unit, source, .. } = *gates.first()?;
     let at = gates::at_size(gate);
     let text = match gate.value.zip(gate.limit) {
-        Some((value, limit)) => format!("is {value:.2} {unit}, below its limit of {limit:.2} ({source})"),
+        Some((value, limit)) => {
+            format!("is {} {unit}, below its limit of {} ({source})", hundredths(value), hundredths(limit))
+        }
         None => format!("cannot be checked: {source}"),
     };
     let more = (gates.len() > 1).then(|| format!("; and {}", counted(gates.len() - 1, "more check")));

@@ -7,8 +7,8 @@ use cvs_judge::speeds::Row;
 use cvs_judge::sweep::Collected;
 use cvs_judge::training::{Figure, TrainingRun};
 use cvs_judge::{
-    Assessment, Blame, Check, Class, Event, Judged, Kind, Measurement, Miss, Observation, Seen, Speeds,
-    Standings, Status, Style, Subject, Symptom, Tolerance, Tries, observation,
+    Assessment, Blame, Check, Class, Event, Judged, Kind, Limit, Measurement, Miss, Observation, Seen,
+    Speeds, Standings, Status, Style, Subject, Symptom, Tolerance, Tries, observation,
 };
 use cvs_model::ending::Ending;
 use cvs_model::plan::Launch;
@@ -204,11 +204,21 @@ impl<'a> CaseRuns<'a> {
                 (&other.test, &other.variant) != (name, variant)
                     || !other.nodes.iter().any(|node| nodes.contains(node))
             });
+            let of_peers = limit_of_peers(run, &judged.standings);
             let figures = METRICS.iter().filter_map(|&(metric, unit, _)| {
-                let limits = run.limits.iter().filter(|held| held.metric == metric);
-                let status = limits.clone().map(Held::status).max().unwrap_or(Status::Pass);
-                let limits = limits.map(|held| held.words.clone()).collect();
-                Some(Figure { metric, value: rounded(*run.values.get(metric)?), unit, status, limits })
+                let held = run
+                    .limits
+                    .iter()
+                    .map(|held| (held.metric, held.status(), held.limit, held.words.clone()));
+                let limits = held.chain(of_peers.clone()).filter(|limit| limit.0 == metric).collect_vec();
+                Some(Figure {
+                    metric,
+                    value: rounded(*run.values.get(metric)?),
+                    unit,
+                    status: limits.iter().map(|limit| limit.1).max().unwrap_or(Status::Pass),
+                    bounds: limits.iter().filter_map(|limit| limit.2).collect(),
+                    limits: limits.into_iter().map(|limit| limit.3).collect(),
+                })
             });
             out.training.push(TrainingRun {
                 suite: SUITE,
@@ -222,6 +232,23 @@ impl<'a> CaseRuns<'a> {
             });
         }
     }
+}
+
+/// The figure that its peers hold a run to, how it stands, and the limit as a number and in words.
+fn limit_of_peers(run: &Run, standings: &Standings) -> Option<(&'static str, Status, Option<f64>, String)> {
+    let is_its_pace = |&row: &usize| {
+        standings.class(row).tolerance.is_some()
+            && standings.speeds.subject(standings.speeds.rows[row].part).nodes[0] == run.parts[0].node
+    };
+    let row = standings.rows().find(is_its_pace)?;
+    let (Limit { bound, source, .. }, status) = (standings.limit_of(row), standings.of(row).status());
+    let pace = bound?;
+    Some(if run.values.contains_key(TOKENS) {
+        (TOKENS, status, Some(pace), format!("floor of {} tokens/s ({source})", figure(pace)))
+    } else {
+        let words = format!("ceiling of {} s ({source} steps a second)", figure(pace.recip()));
+        (STEP_TIME, status, Some(pace.recip()), words)
+    })
 }
 
 fn of_peers(standings: &Standings, Miss { place, rows, .. }: &Miss) -> Event {

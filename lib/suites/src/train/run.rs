@@ -26,6 +26,8 @@ pub struct Held {
     pub value: Option<f64>,
     /// In the bound's terms. `None` where the run cannot be held to it.
     pub relative: Option<f64>,
+    /// In the figure's unit.
+    pub limit: Option<f64>,
     /// The limit, with its source.
     pub words: String,
 }
@@ -75,12 +77,12 @@ impl<'a> Run<'a> {
             for (bound, source) in bounds.iter().filter(|(bound, _)| bound.metric == metric) {
                 let value = run.values.get(metric).copied();
                 let times = bound.times.as_deref().map_or(Some(1.0), |other| run.values.get(other).copied());
-                let limit =
-                    format!("{} {unit}", times.map_or("none".into(), |all| figure(all * bound.value)));
+                let limit = times.map(|all| all * bound.value);
+                let amount = format!("{} {unit}", limit.map_or("none".into(), figure));
                 let kind = if bound.is_floor { "floor" } else { "ceiling" };
-                let words = format!("{kind} of {} ({source})", limit.trim_end());
+                let words = format!("{kind} of {} ({source})", amount.trim_end());
                 let relative = value.zip(times).filter(|_| !run.is_short()).map(|(own, times)| own / times);
-                run.limits.push(Held { metric, unit, bound: bound.clone(), value, relative, words });
+                run.limits.push(Held { metric, unit, bound: bound.clone(), value, relative, limit, words });
             }
         }
         run

@@ -159,6 +159,7 @@ impl<'a> Told<'a> {
                 subject: self.nodes(dead.iter().flat_map(|&(from, to)| [from, to])),
                 words,
                 evidence,
+                left_out: dead.len().saturating_sub(MOST_EVIDENCE),
                 ..of_path(&dead[0])
             });
         }
@@ -323,11 +324,8 @@ impl<'a> Told<'a> {
         let neighbours =
             self.map.links.iter().filter(|link| own.contains(&link.switches[1])).map(|link| link.switches[0]);
         let lacking = neighbours.unique().flat_map(above).filter(|switch| !own.contains(switch)).unique();
-        let evidence = lacking
-            .map(|switch| format!("no flow passes between it and {}", self.names[switch]))
-            .take(MOST_EVIDENCE)
-            .collect();
-        Event { evidence, ..event(self.leaf(leaf), "missing_uplink", Symptom::Defect, words, advice) }
+        let line = |switch: usize| format!("no flow passes between it and {}", self.names[switch]);
+        event(self.leaf(leaf), "missing_uplink", Symptom::Defect, words, advice).shown_by(lacking, line)
     }
 
     fn odd_mtus(&self) -> Vec<Event> {

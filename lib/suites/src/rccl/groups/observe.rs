@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use cvs_judge::finding::MOST_EVIDENCE;
 use cvs_judge::sweep::Sweep;
 use cvs_judge::{
     Assessment, Blame, Event, Extent, Gravity, Kind, Measurement, Miss, Observation, Retry, Seen, Standing,
     Status, Style, Subject, Symptom, observation,
 };
 use cvs_model::plan::Launch;
-use cvs_model::text::counted;
+use cvs_model::text::{counted, hundredths};
 use cvs_model::{hostlist, size};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -34,12 +33,15 @@ impl Trials {
         let limit = standings.limit_of(row);
         let against = match standings.class(row).fixed.as_ref().filter(|fixed| limit.bound == Some(fixed.0)) {
             Some((floor, source)) => format!("a limit of {floor} ({source})"),
-            None => format!("a median of {:.2} for groups of its size", limit.median.unwrap_or_default()),
+            None => {
+                format!("a median of {} for groups of its size", hundredths(limit.median.unwrap_or_default()))
+            }
         };
         let (gravity, first) = standings.first(row).map_or((Gravity::Doubt, String::new()), |first| {
-            (Gravity::Failure, format!(" ({first:.2} at first)"))
+            (Gravity::Failure, format!(" ({} at first)", hundredths(first)))
         });
-        let summary = format!("slow: {value:.2} GB/s{first} at {} against {against}", size::format(size));
+        let summary =
+            format!("slow: {} GB/s{first} at {} against {against}", hundredths(value), size::format(size));
         Some(Problem { gravity, ..failure(SLOW, Blame::Reporter, summary, "") })
     }
 
@@ -91,9 +93,8 @@ impl Trials {
             format!("all-reduce in {count} crashed or hung before its first row, and passed when run again");
         let advice = "If the groups share a node, read its kernel log. If not, try another --launcher.";
         let event = Event::new(subject, Symptom::Broke, words, advice).coded(format!("{SUITE}.false_start"));
-        let evidence =
-            all.iter().take(MOST_EVIDENCE).map(|(row, own)| self.seen(*row, own, &own.problems[0]));
-        Event { evidence: evidence.collect(), ..event.blaming(Blame::Software).weighing(Gravity::Remark) }
+        let line = |&(row, own): &(usize, &Outcome)| self.seen(row, own, &own.problems[0]);
+        event.blaming(Blame::Software).weighing(Gravity::Remark).shown_by(all, line)
     }
 
     fn describe(&self, Miss { place, extent, rows, .. }: &Miss) -> Event {
@@ -122,8 +123,7 @@ impl Trials {
             words: format!("all-reduce {extent}: {}", last.summary),
             detail: None,
             advice: advice.into(),
-            evidence: rows.iter().take(MOST_EVIDENCE).map(seen).collect(),
-            ..self.latest(row).event(&last, &BTreeMap::new())
+            ..self.latest(row).event(&last, &BTreeMap::new()).shown_by(rows, seen)
         }
     }
 
