@@ -5,6 +5,7 @@ mod chain;
 mod cluster_file;
 mod configs;
 mod doctor;
+mod explain;
 mod flags;
 mod job;
 mod ladder;
@@ -42,6 +43,7 @@ Examples:
   cvs run --resume --out run                     what an interrupted run still lacks
   cvs run --only-failed --out run --note 'new cable on node03'
   cvs why 81234                                  why that job died
+  cvs explain fabric.slow                        what that finding means
   cvs config copy platform/host_config.json --output .
   cvs list hostcheck
 
@@ -68,6 +70,8 @@ enum Command {
     Doctor(doctor::Flags),
     /// Say why a job died, and whether a node is at fault
     Why(why::Flags),
+    /// Say what a finding means, how it was decided and what to try
+    Explain(explain::Flags),
     /// List the suites and their cases, or describe one suite's
     List {
         #[arg(value_parser = Target::named)]
@@ -128,6 +132,7 @@ fn main() -> ExitCode {
         Command::Status { run_dir } => status::run(&run_dir),
         Command::Doctor(flags) => doctor::run(&flags),
         Command::Why(flags) => why::run(&flags),
+        Command::Explain(flags) => explain::run(&flags),
         Command::List { suite, config, .. } => cases::list(suite, config.as_deref()),
         Command::Config(configs::Command::Copy(flags)) | Command::CopyConfig(flags) => configs::copy(&flags),
         Command::Config(configs::Command::Check { files }) => Ok(configs::check(&files)),

@@ -59,6 +59,10 @@ pub fn render(assessment: &Assessment) -> String {
     skipped.iter_mut().for_each(|entry| entry.advice.clear());
     list(&mut lines, "Skipped", &skipped);
     section(&mut lines, "Notes", assessment.notes.iter().map(|note| format!("  {note}")));
+    let codes = assessment.findings.iter().map(|finding| &finding.code).unique().take(MOST_ENTRIES).join(" ");
+    if !codes.is_empty() {
+        lines.extend([String::new(), format!("To learn how that was decided: cvs explain {codes}")]);
+    }
     let exclude = assessment.exclude();
     if !exclude.is_empty() {
         lines.extend([String::new(), format!("To keep jobs off the faulty nodes: --exclude={exclude}")]);

@@ -4,6 +4,7 @@ mod absences;
 mod assess;
 pub mod criteria;
 pub mod doctor;
+pub mod explain;
 pub mod fabric;
 mod hardware;
 pub mod health;
