@@ -15,15 +15,16 @@ trap 'rm -r "$work"' EXIT
 name=$("$build/cvs" --version | tr ' ' -)
 top=$work/$name
 mkdir -p "$top"/{bin,modulefiles} "$top"/share/{man/man1,bash-completion/completions,zsh/site-functions,fish/vendor_completions.d}
-for crate in "$checkout"/bins/*/; do
+# The front door comes first, so that the page of cvs-report replaces that of its subcommand.
+for crate in "$checkout"/bins/cvs "$checkout"/bins/cvs-*; do
     program=$(basename "$crate")
     install "$build/$program" "$top/bin"
-    CVS_DESCRIBE="man" "$build/$program" >"$top/share/man/man1/$program.1"
+    CVS_DESCRIBE="man=$top/share/man/man1" "$build/$program"
     CVS_DESCRIBE=bash "$build/$program" >"$top/share/bash-completion/completions/$program"
     CVS_DESCRIBE=zsh "$build/$program" >"$top/share/zsh/site-functions/_$program"
     CVS_DESCRIBE=fish "$build/$program" >"$top/share/fish/vendor_completions.d/$program.fish"
 done
-cp -R "$checkout"/{input,sbatch,docs,README.md,LICENSE} "$top"
+cp -R "$checkout"/{input,sbatch,docs,README.md,CHANGELOG.md,LICENSE} "$top"
 cp "$checkout"/share/{*.sbatch,node-check.sh,save-evidence.sh} "$top/share"
 # The job scripts look here for the front door.
 ln -s ../bin/cvs "$top/share/cvs"

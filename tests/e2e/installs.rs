@@ -19,7 +19,8 @@ fn the_archive_runs_a_job_from_wherever_it_is_moved() {
     let script = format!(
         "printf '#!/bin/sh\\nexec /bin/gzip --fast \"$@\"' >gzip; install gzip target/debug
          CVS_BINARIES=target/debug {}/share/package.sh cvs.tar.gz && mkdir unpacked && tar xf cvs.tar.gz -C unpacked && mv unpacked/* 'my cvs' && cd 'my cvs' || exit
-         ls bin share/man/man1 share/bash-completion/completions | grep -c '^cvs'; grep -h '^.TH' share/man/man1/cvs-train.1; ls input/config_file/sign_off
+         grep -q only.*failed share/man/man1/cvs-run.1 && grep -q junit share/man/man1/cvs-report.1 || exit
+         ls bin share/{{bash-completion/completions,zsh/site-functions,fish/vendor_completions.d}} | grep -c '^_*cvs'; grep -h '^.TH' share/man/man1/cvs-train.1; ls input/config_file/sign_off
          bash -c '. share/bash-completion/completions/cvs; complete -p cvs'
          echo 'proc module-whatis args {{}}; proc prepend-path args {{}}; proc setenv {{name top}} {{puts $top}}; set ModulesCurrentModulefile modulefiles/cvs; source modulefiles/cvs' | tclsh",
         checkout().display()
@@ -27,7 +28,7 @@ fn the_archive_runs_a_job_from_wherever_it_is_moved() {
     scratch
         .sh(&script)
         .exits(0)
-        .says("24\n.TH cvs-train")
+        .says("32\n.TH cvs-train")
         .says("mi355x.json")
         .says("-F _cvs cvs")
         .says("/my cvs\n");

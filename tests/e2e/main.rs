@@ -22,6 +22,7 @@ mod infiniband;
 mod installs;
 mod layout;
 mod link_counters;
+mod manual;
 mod newer_slurm;
 mod page;
 mod pasted;

@@ -111,6 +111,8 @@ fn one_slow_path_shows_among_a_million_cells() {
         writer
             .append(&Record::Pairs(Pairs {
                 repeat: false,
+                crowded: false,
+                fill: None,
                 gpus: Vec::new(),
                 ring: None,
                 test: "bw".into(),

@@ -31,7 +31,7 @@ pub struct Flags {
     #[arg(value_name = "CASE", value_delimiter = ',', value_parser = cases::check_name)]
     cases: Vec<String>,
 
-    /// The same as naming it
+    /// Another way to name a case
     #[arg(long, visible_alias = "profile", alias = "only", value_name = "CASE", value_delimiter = ',', value_parser = cases::check_name)]
     test: Vec<String>,
 
@@ -42,7 +42,7 @@ pub struct Flags {
     #[arg(long, value_name = "TIME", value_parser = time)]
     duration: Option<Duration>,
 
-    /// The side of its matrices. Its copies move four times the square of this, in bytes
+    /// The side of the built-in check's matrices. Its copies move four times the square of this, in bytes
     #[arg(long, value_name = "N", default_value = "8192", value_parser = clap::value_parser!(u32).range(16..=16384))]
     matrix: u32,
 

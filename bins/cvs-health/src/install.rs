@@ -30,6 +30,7 @@ const NEVER_OFFLINE: &str = "RVS's own build downloads two more repositories, so
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Flags {
+    /// The tool to install
     #[arg(value_name = "agfhc|transferbench|rvs", value_parser = value::one_of(&["agfhc", "transferbench", "rvs"]))]
     tool: String,
 
@@ -40,6 +41,7 @@ pub struct Flags {
     #[arg(long, value_name = "DIR")]
     prefix: Option<PathBuf>,
 
+    /// A config with the tool's section, for its source and its directory
     #[arg(long, visible_alias = "config_file", value_name = "FILE")]
     config: Option<PathBuf>,
 

@@ -40,6 +40,7 @@ pub struct Flags {
     #[command(flatten)]
     build: BuildFlags,
 
+    /// Options for perftest's configure
     #[arg(last = true, value_name = "OPTIONS FOR configure")]
     options: Vec<String>,
 }

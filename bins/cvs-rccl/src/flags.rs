@@ -85,6 +85,7 @@ pub enum Command {
     /// Draw bus bandwidth as a percentage of a golden reference; the same as cvs generate heatmap
     #[command(disable_help_flag = true)]
     Heatmap {
+        /// Its own arguments, which its --help shows
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         flags: Vec<String>,
     },

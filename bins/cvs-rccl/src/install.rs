@@ -37,6 +37,7 @@ pub struct Flags {
     #[command(flatten)]
     build: BuildFlags,
 
+    /// Variables for make, each as NAME=VALUE
     #[arg(last = true, value_name = "VARIABLES FOR make")]
     variables: Vec<String>,
 }

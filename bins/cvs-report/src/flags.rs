@@ -27,31 +27,31 @@ pub struct Flags {
     #[command(flatten)]
     pub input: Input,
 
-    /// The page [default, with no other output: report.html in the first directory]
+    /// Write the page [default, with no other output: report.html in the first directory]
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
 
-    /// The verdict, each node's status, and the findings
+    /// Write the verdict, each node's status and the findings as JSON
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
 
-    /// One check or measurement a row
+    /// Write one check or measurement a row
     #[arg(long, value_name = "FILE")]
     pub csv: Option<PathBuf>,
 
-    /// One test case for each check of each node
+    /// Write a test case for each check of each node; unknown is an error
     #[arg(long, value_name = "FILE")]
     pub junit: Option<PathBuf>,
 
-    /// The verdict and the findings, for a ticket
+    /// Write the verdict and the findings, for a ticket
     #[arg(long, value_name = "FILE")]
     pub markdown: Option<PathBuf>,
 
-    /// Statuses and each part's figures, in Prometheus's text format
+    /// Write the statuses and each part's figures, for Prometheus's textfile collector
     #[arg(long, value_name = "FILE")]
     pub prometheus: Option<PathBuf>,
 
-    /// Slurm's topology.conf, as the fabric was measured
+    /// Write Slurm's topology.conf, as the fabric was measured
     #[arg(long, value_name = "FILE")]
     pub topology: Option<PathBuf>,
 
@@ -70,6 +70,7 @@ pub struct Flags {
 
 #[derive(clap::Args)]
 pub struct Input {
+    /// The runs, which are judged as one
     #[arg(value_name = "RUN_DIR", required = true)]
     pub run_dirs: Vec<PathBuf>,
 
@@ -92,14 +93,20 @@ pub enum Command {
     Baseline {
         #[command(flatten)]
         input: Input,
-        /// [default: baseline.json in the first directory]
+        /// The file to write [default: baseline.json in the first directory]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
     },
     /// Show what changed between two runs: statuses, versions, parts, and figures beyond the noise
-    Diff { old: PathBuf, new: PathBuf },
+    Diff {
+        /// The earlier run
+        old: PathBuf,
+        /// The later run
+        new: PathBuf,
+    },
     /// Show the parts that are getting slower, or that fail again and again
     Trend {
+        /// The runs to compare
         #[arg(value_name = "RUN_DIR", required = true, num_args = 2..)]
         run_dirs: Vec<PathBuf>,
     },
@@ -107,9 +114,10 @@ pub enum Command {
     Bundle {
         #[command(flatten)]
         input: Input,
+        /// The node whose evidence to pack
         #[arg(long, value_name = "NAME")]
         node: String,
-        /// [default: cvs-NODE.tar.gz]
+        /// The archive to write [default: cvs-NODE.tar.gz]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
     },
@@ -117,6 +125,7 @@ pub enum Command {
     Heatmap(Heatmap),
     /// Print the JSON Schema of config files, or of what --json writes
     Schema {
+        /// Which schema to print
         #[arg(value_parser = ["config", "report"])]
         of: String,
     },
@@ -143,6 +152,7 @@ pub struct Heatmap {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
+    /// The page's title
     #[arg(short, long, default_value = "RCCL Performance Heatmap")]
     pub title: String,
 

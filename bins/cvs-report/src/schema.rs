@@ -10,10 +10,16 @@ use serde_json::Value;
 
 fn of_configs() -> Value {
     let object = Schema::of::<Object>;
-    let baseline = object().with(["format"], Schema::of::<u32>()).with(["limits"], Schema::of::<Vec<Bar>>());
+    let baseline = object()
+        .with_each::<u32>([("format", "The version of this section's layout.")])
+        .with_each::<Vec<Bar>>([("limits", "One limit for each figure.")])
+        .about("The limits that `cvs-report baseline` writes from a run that passed.");
     let file = object()
-        .with(["waivers"], Schema::of::<Vec<Waiver>>())
-        .with(["sign_off"], Schema::of::<SignOff>())
+        .with_each::<Vec<Waiver>>([(
+            "waivers",
+            "A list of known troubles that you accept. Each needs a `reason`, and at least one other key.",
+        )])
+        .with_each::<SignOff>([("sign_off", "What was bought, in the file of `--sign-off`.")])
         .with(["baseline"], baseline);
     SUITES.iter().fold(file, |file, suite| (suite.describe_config)(file)).of_a_file()
 }

@@ -39,7 +39,7 @@ pub struct Flags {
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "600")]
     pub timeout: Duration,
 
-    /// The same before its first step, and for loading the image
+    /// How long a run may take to log its first step, and a node to load the image
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "1800")]
     pub start_timeout: Duration,
 

@@ -24,7 +24,7 @@ pub struct Choice {
     #[arg(value_name = "CASE")]
     cases: Vec<String>,
 
-    /// The same
+    /// Another way to name a case
     #[arg(long = "test", value_name = "CASE", value_delimiter = ',')]
     tests: Vec<String>,
 
@@ -36,7 +36,7 @@ pub struct Choice {
     #[arg(long, value_name = "MODEL", value_parser = |model: &str| Ok::<_, String>(model.to_uppercase()))]
     pub gpu: Option<String>,
 
-    /// [default: the config's container_runtime, else the first that works]
+    /// The container runtime [default: the config's container_runtime, else the first that works]
     #[arg(long, env = "CVS_RUNTIME", ignore_case = true)]
     pub runtime: Option<Runtime>,
 

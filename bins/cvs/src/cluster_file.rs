@@ -117,25 +117,27 @@ pub fn honour(path: &Path, is_a_dry_run: bool) -> Result<()> {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true), rename_all = "snake_case")]
 pub struct Generate {
-    /// Such as node[01-08] or 192.0.2.10-20, between commas
+    /// The hosts, with commas between them, such as node[01-08] or 192.0.2.10-20
     #[arg(long, group = "source", value_name = "LIST")]
     hosts: Option<String>,
 
-    /// The same, with one on each line
+    /// A file of such hosts, with one on each line
     #[arg(long, group = "source", value_name = "FILE")]
     input_hosts_file: Option<PathBuf>,
 
-    /// [default: standard output]
+    /// The file to write [default: standard output]
     #[arg(long, value_name = "FILE")]
     output_json_file: Option<PathBuf>,
 
-    /// This and the next two are only for CVS, should it read the file
+    /// The user for SSH, which only CVS reads
     #[arg(long, default_value = "{user-id}")]
     username: String,
 
+    /// The key for SSH, which only CVS reads
     #[arg(long, default_value = "/home/{user-id}/.ssh/id_rsa")]
     key_file: String,
 
+    /// The head node, which only CVS reads
     #[arg(long)]
     head_node: Option<String>,
 }

@@ -30,6 +30,7 @@ pub enum Command {
     Copy(Copy),
     /// Check configs, cluster files and sign-offs, and list what is still <changeme>
     Check {
+        /// The files to check
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
@@ -37,15 +38,15 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Copy {
-    /// Such as ibperf/ibperf_config.json or share/acceptance.sbatch; a folder for --list and --all
+    /// A sample, such as ibperf/ibperf_config.json or share/acceptance.sbatch, or a folder for --list and --all
     #[arg(default_value = "")]
     path: String,
 
-    /// A file or a folder [default: only list]
+    /// The file or folder to copy to [default: only list]
     #[arg(long, value_name = "DEST")]
     output: Option<PathBuf>,
 
-    /// Only list
+    /// List the samples, and copy nothing
     #[arg(long)]
     list: bool,
 

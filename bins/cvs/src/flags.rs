@@ -15,11 +15,11 @@ use crate::target::Target;
 
 #[derive(clap::Parser, Clone)]
 pub struct Flags {
-    /// One of those of `cvs list`, or the path of its script in CVS [default, with --resume or --only-failed: all suites of the run]
+    /// The suite, as `cvs list` names it, or the path of its script in CVS [default, with --resume or --only-failed: all suites of the run]
     #[arg(value_parser = Target::named, required_unless_present_any = ["resume", "only_failed"])]
     pub suite: Option<Target>,
 
-    /// Only these checks or tests; `cvs list SUITE` names them
+    /// Run only these checks or tests; `cvs list SUITE` names them
     #[arg(value_name = "CASE")]
     pub cases: Vec<String>,
 
@@ -81,8 +81,8 @@ pub struct Flags {
     #[command(flatten)]
     pub of_cvs: OfCvs,
 
-    /// Flags for the suite's binary
-    #[arg(last = true, help_heading = "Arguments", value_name = "FLAGS FOR THE BINARY")]
+    /// Flags for the suite's binary, such as those of cvs-fabric --help
+    #[arg(last = true, help_heading = "After the --", value_name = "FLAGS FOR THE BINARY")]
     pub passed_on: Vec<String>,
 }
 
@@ -90,23 +90,23 @@ pub struct Flags {
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "As in CVS")]
 pub struct OfCvs {
-    /// Only these nodes. Outside a job, Slurm is asked for them
+    /// Test only the nodes of this file. Outside a job, Slurm is asked for them
     #[arg(long = "cluster_file", alias = "cluster-file", value_name = "FILE")]
     pub cluster_file: Option<PathBuf>,
 
-    /// Only the cases whose names match, such as 'hbm and not lvl5'
+    /// Run only the cases whose names match, such as 'hbm and not lvl5'
     #[arg(short, value_name = "EXPRESSION")]
     pub keywords: Option<String>,
 
-    /// A copy of the report's page
+    /// Also write the report's page to this file
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
 
-    /// A copy of all that is printed, with each step's command
+    /// Also write all that is printed to this file, with each step's command
     #[arg(long, value_name = "FILE")]
     pub log_file: Option<PathBuf>,
 
-    /// Holds cvs_runs/, where the run goes unless --out is given
+    /// Put the run under this directory's cvs_runs/, unless --out is given
     #[arg(long, env = "CVS_WORKSPACE", value_name = "DIR")]
     pub workspace: Option<PathBuf>,
 

@@ -133,7 +133,7 @@ impl<'a> Ladder<'a> {
             if words.is_none() && suite.modes.iter().any(|other| words_of(other).is_some()) {
                 continue;
             }
-            let skip = words.is_none().then(|| format!("--level {} goes without it", level.name()));
+            let skip = words.is_none().then(|| format!("--level {} leaves it out", level.name()));
             let rung = self.add(&format!("{} {}", mode.name, words.unwrap_or_default()), file, skip)?;
             file.filter(|_| rung.is_owed).map(|file| yield_to(file, &mut rung.job)).transpose()?;
             rung.is_owed |= !named.is_empty();
@@ -170,7 +170,7 @@ impl<'a> Ladder<'a> {
     pub fn check(&self) -> Result<u8> {
         let (mut total, is_dry_run) = (0.0, self.flags.is_dry_run());
         if is_dry_run && !self.planned.is_empty() {
-            say("\n== doctor\nIn a job of two nodes or more, the set-up is first proved on two of them.");
+            say("\n== doctor\nIn a job of two nodes or more, the set-up is first tried on two of them.");
             total += SECONDS_OF_THE_DOCTOR;
         }
         for Rung { job, skip, .. } in &self.rungs {

@@ -34,18 +34,23 @@ use target::Target;
 
 const EXAMPLES: &str = "\
 Examples:
-  cvs doctor                                     what is missing here, and how to get it
-  cvs submit --nodelist 'node[01-16]' -p gpu --level quick --out run
-  cvs run acceptance --level quick               the same in this allocation, or on this machine
+  cvs doctor                                       see what is missing here, and how to get it
+  cvs run acceptance --level quick --out run       test this allocation, or this machine
+  cvs submit -w 'node[01-16]' -p gpu --out run     test those nodes, from a login node
+  cvs run fabric --out run                         find a slow node or link
+  cvs why 81234                                    find why that job died
+  cvs explain fabric.slow                          learn what a finding means
+
+Exit codes: 0 pass, 1 fail, 2 bad usage or config, 3 incomplete.";
+
+const EXAMPLES_OF_RUN: &str = "\
+Examples:
+  cvs run acceptance --level quick               every suite in turn
   cvs run fabric --out run -- -d bw -U -B 1M     flags after -- go to cvs-fabric
   cvs run hostcheck iommu_pt numa_balancing      only these cases
   cvs run rccl all_reduce_perf --config FILE     one collective, against the config's limits
   cvs run --resume --out run                     what an interrupted run still lacks
   cvs run --only-failed --out run --note 'new cable on node03'
-  cvs why 81234                                  why that job died
-  cvs explain fabric.slow                        what that finding means
-  cvs config copy platform/host_config.json --output .
-  cvs list hostcheck
 
 Exit codes: 0 pass, 1 fail, 2 bad usage or config, 3 incomplete.";
 
@@ -60,13 +65,16 @@ struct Flags {
 #[derive(Subcommand)]
 enum Command {
     /// Run a suite on the current allocation, or with no Slurm on this machine, and write RUN_DIR/report.html
-    #[command(after_help = EXAMPLES)]
+    #[command(after_help = EXAMPLES_OF_RUN)]
     Run(Box<flags::Flags>),
     /// Submit the acceptance as a chain of jobs
     Submit(Box<submit::Flags>),
     /// Show how far a run has come, and what it waits for
-    Status { run_dir: PathBuf },
-    /// Say what is missing on this machine, or in a job prove the set-up on two of its nodes
+    Status {
+        /// The --out of the run
+        run_dir: PathBuf,
+    },
+    /// Say what is missing on this machine, or in a job try out the set-up on two of its nodes
     Doctor(doctor::Flags),
     /// Say why a job died, and whether a node is at fault
     Why(why::Flags),
@@ -74,6 +82,7 @@ enum Command {
     Explain(explain::Flags),
     /// List the suites and their cases, or describe one suite's
     List {
+        /// The suite whose cases to describe [default: list all suites]
         #[arg(value_parser = Target::named)]
         suite: Option<Target>,
         /// A config of training, which has cases of its own
@@ -89,8 +98,10 @@ enum Command {
     CopyConfig(configs::Copy),
     /// Start a run that is incomplete until each of these suites has run in it
     Expect {
+        /// The suites that must run
         #[arg(value_name = "SUITE", value_parser = Target::named, required = true)]
         suites: Vec<Target>,
+        /// The run directory to start
         #[arg(long, value_name = "RUN_DIR")]
         out: PathBuf,
     },
@@ -115,6 +126,7 @@ enum Product {
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 struct PassedOn {
+    /// Its own arguments, which its --help shows
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     flags: Vec<String>,
 }

@@ -35,8 +35,12 @@ pub fn requests(flags: &Flags, run_dir: &Path) -> Result<Vec<Flags>> {
     let request = |(suite, mode)| {
         let own = Flags { suite: Some(Target::Measure(suite, mode)), ..flags.clone() };
         let Some(launch) = last_of(mode) else { return Ok(own) };
-        let earlier = Flags::of_words(&launch.request)
-            .with_context(|| format!("{} holds flags that this version does not know", run_dir.display()))?;
+        let earlier = Flags::of_words(&launch.request).with_context(|| {
+            format!(
+                "{} holds flags that this version does not know; go on with the version that began the run",
+                run_dir.display()
+            )
+        })?;
         let merged = own.or_those_of(earlier);
         ensure!(
             !flags.resume || merged.request()? == launch.request,

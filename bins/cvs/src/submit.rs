@@ -33,30 +33,35 @@ pub struct Flags {
     #[command(flatten)]
     run: RunFlags,
 
+    /// How far the acceptance goes
     #[arg(long, ignore_case = true, default_value = "standard")]
     level: Level,
 
-    /// What was bought
+    /// What was bought: the hosts, their GPUs and NICs, and the cases and limits that they must pass
     #[arg(long, value_name = "FILE")]
     sign_off: Option<PathBuf>,
 
-    /// [default: the sign-off's hosts]
+    /// The nodes to test [default: the sign-off's hosts]
     #[arg(short = 'w', long, value_name = "HOSTLIST", conflicts_with = "nodes")]
     nodelist: Option<String>,
 
-    /// Any so many nodes; the later jobs keep to those of the first
+    /// Test this many nodes, whichever Slurm gives; the later jobs keep to those of the first
     #[arg(short = 'N', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     nodes: Option<u32>,
 
+    /// Slurm's partition, for all jobs
     #[arg(short, long)]
     partition: Option<String>,
 
+    /// Slurm's account, for all jobs
     #[arg(short = 'A', long)]
     account: Option<String>,
 
+    /// Slurm's reservation, for all jobs. Use one on a shared partition
     #[arg(long)]
     reservation: Option<String>,
 
+    /// Slurm's quality of service, for all jobs
     #[arg(short, long)]
     qos: Option<String>,
 
@@ -64,7 +69,7 @@ pub struct Flags {
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<String>,
 
-    /// For every job but the report's, such as --time or --gres
+    /// Flags of sbatch for every job but the report's, such as --time or --gres
     #[arg(last = true, value_name = "FLAGS FOR sbatch")]
     for_sbatch: Vec<String>,
 }

@@ -18,11 +18,17 @@ use crate::unit::Unit;
 /// Only values of one quantity can be compared.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Quantity {
+    /// The suite that measures it.
     pub suite: String,
+    /// The test, as the CSV names it.
     pub test: String,
+    /// The figure, as the CSV names it.
     pub metric: String,
+    /// The size of the messages.
     pub size_bytes: u64,
+    /// The settings under which it is measured.
     pub variant: String,
+    /// The unit of the figure and of its limit.
     #[schemars(with = "String")]
     pub unit: Unit,
 }

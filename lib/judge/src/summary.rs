@@ -58,7 +58,9 @@ pub fn render(assessment: &Assessment) -> String {
     let mut skipped = assessment.by_reason(Status::Skip);
     skipped.iter_mut().for_each(|entry| entry.advice.clear());
     list(&mut lines, "Skipped", &skipped);
-    section(&mut lines, "Notes", assessment.notes.iter().map(|note| format!("  {note}")));
+    let sign_off =
+        assessment.sign_off.as_ref().map(|file| format!("The run was held to the sign-off {file}."));
+    section(&mut lines, "Notes", sign_off.iter().chain(&assessment.notes).map(|note| format!("  {note}")));
     let codes = assessment.findings.iter().map(|finding| &finding.code).unique().take(MOST_ENTRIES).join(" ");
     if !codes.is_empty() {
         lines.extend([String::new(), format!("To learn how that was decided: cvs explain {codes}")]);

@@ -15,11 +15,13 @@ const HOST_CHECKS: &str = "hostcheck";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Waiver {
-    /// A host check, `SUITE` or `SUITE/TEST`; empty for all of them.
+    /// A host check, `SUITE` or `SUITE/TEST` [default: all]
     pub check: String,
-    /// `None` covers every node.
+    /// A host list, such as `node[01-04]` [default: all]
     pub nodes: Option<Vec<String>>,
+    /// A GPU's PCI address or a NIC's name, as the report shows it [default: all]
     pub device: Option<String>,
+    /// Why it is accepted. The report shows it.
     pub reason: String,
 }
 

@@ -26,7 +26,7 @@ pub fn measure<R>(
             break;
         }
         let nodes = hostlist::fold(groups.iter().flatten());
-        remark(&format!("Retesting {nodes}, which was slow or broke off"));
+        remark(&format!("Retesting {nodes}, since the first try was slow or broke off"));
         results.extend(launch(&groups, retest)?);
     }
     Ok(results)

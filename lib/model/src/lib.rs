@@ -21,6 +21,7 @@ pub mod rundir;
 pub mod saved_log;
 pub mod scopes;
 pub mod secrets;
+pub mod self_description;
 pub mod setup;
 pub mod size;
 pub mod snapshot;

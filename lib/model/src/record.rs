@@ -22,33 +22,42 @@ pub enum Record {
     Start(Start),
     /// This rank's config, where it is not the plan's.
     Config(serde_json::Value),
+    /// All that was read of a node. Each fact is a value, or the reason why there is none.
     Host(Box<Host>),
+    /// Values that this rank received from its peers.
     Pairs(Pairs),
+    /// Messages from a peer that did not arrive as sent.
     WrongData(WrongData),
+    /// What this rank measured of a group, a node or a device.
     Figure(Figure),
+    /// Why a rank or a GPU could not take part.
     Trouble(Trouble),
+    /// One launch of rccl-tests. The first node's file has those of all nodes.
     Collective(Box<Attempt>),
+    /// One case of burn-in on one node.
     #[serde(rename = "exam")]
     BurnIn(Box<BurnIn>),
+    /// One node's part in a case of training.
     Training(Box<Part>),
+    /// One end of one run of perftest.
     Perftest(Box<Side>),
+    /// A NIC that took part in the probes, or what it sent and counted in one round.
     Probed(Box<Probed>),
     /// Rank 0 saw the last round of this case of the plan end, retests and all.
     CaseEnded(usize),
+    /// A node's description, or what changed on it during a test.
     Snapshot(Box<Observation>),
+    /// One thing that the doctor saw.
     Setup(Sight),
+    /// What one of InfiniBand's tools listed.
     #[serde(rename = "infiniband")]
     InfiniBand(Box<Listing>),
+    /// What Slurm said of a user's job, and the errors in its output.
     Job(Box<Job>),
     /// The watchdog ended this rank while it waited for `peer`, or for everyone.
-    Stalled {
-        peer: Option<u32>,
-        seconds: u64,
-    },
+    Stalled { peer: Option<u32>, seconds: u64 },
     /// The last line; `records` counts those between the first and this.
-    End {
-        records: usize,
-    },
+    End { records: usize },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

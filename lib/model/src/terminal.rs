@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
+use crate::self_description;
 use crate::text::printable;
 
 /// Bad usage or config; nothing was run.
@@ -18,23 +19,17 @@ pub fn program() -> &'static str {
     PROGRAM.get().map_or("cvs", String::as_str)
 }
 
-/// The command line. With `$CVS_DESCRIBE` set to `man` or to a shell's name, it prints that page or those completions and ends.
+/// The command line. With `$CVS_DESCRIBE` set, it writes that form of `self_description` and ends.
 pub fn parse<Flags: clap::Parser>() -> Flags {
     parse_from(std::env::args_os())
 }
 
 pub fn parse_from<Flags: clap::Parser>(words: impl IntoIterator<Item = std::ffi::OsString>) -> Flags {
-    let mut command = Flags::command();
-    let name = PROGRAM.get_or_init(|| command.get_name().into());
+    let command = Flags::command();
+    PROGRAM.get_or_init(|| command.get_name().into());
     let Ok(form) = std::env::var("CVS_DESCRIBE") else { return Flags::parse_from(words) };
-    let written = match form.parse::<clap_complete::Shell>() {
-        Ok(shell) => {
-            clap_complete::generate(shell, &mut command, name, &mut io::stdout());
-            Ok(())
-        }
-        Err(_) => clap_mangen::Man::new(command).render(&mut io::stdout()),
-    };
-    std::process::exit(written.map_or(BAD_USAGE.into(), |()| 0))
+    let failed = |error: io::Error| complain(&anyhow::anyhow!("CVS_DESCRIBE={form}: {error}"), BAD_USAGE);
+    std::process::exit(self_description::write(&form, command).map_or_else(failed, |()| 0).into())
 }
 
 /// Writes whole lines to standard output at once, so that those of many tasks do not mix.

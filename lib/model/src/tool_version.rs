@@ -105,7 +105,7 @@ impl ToolVersion {
 
 impl fmt::Display for ToolVersion {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{} {}", self.tool.row().name, self.number.as_deref().unwrap_or("of an untold version"))
+        write!(out, "{} {}", self.tool.row().name, self.number.as_deref().unwrap_or("of an unknown version"))
     }
 }
 

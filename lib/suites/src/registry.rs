@@ -148,7 +148,10 @@ pub static SUITES: &[Suite] = &[
         case_flag: "--only",
         longest_timeout: Duration::from_secs(30),
         sections: &["host", "preflight"],
-        describe_config: |file| file.with(["host"], Schema::of::<hostcheck::Config>()).with(["preflight"], Schema::of::<Object>()),
+        describe_config: |file| {
+            let host = Schema::of::<hostcheck::Config>().about("What every node should have. Values are compared whole and in any letter case, never as patterns.");
+            file.with(["host"], host).with_each::<Object>([("preflight", "CVS's section of that name, for `cvs run preflight_checks`.")])
+        },
         read_config: |file, all| {
             hostcheck::Config::load(file).map(|own| match file.has("baseline") {
                 true => all.set(own.map(hostcheck::OfBaseline)),
@@ -196,7 +199,7 @@ pub static SUITES: &[Suite] = &[
         optional_flags: &["--scopes", "--sparse", "--focus", "--rail"],
         local_ranks: (2, 4),
         sections: &["fabric"],
-        describe_config: |file| file.with(["fabric"], Schema::of::<fabric::Config>()),
+        describe_config: |file| file.with(["fabric"], Schema::of::<fabric::Config>().about("The fabric test. A flag of `cvs-fabric` wins over its key.")),
         read_config: |file, all| fabric::Config::load(file).map(|own| all.set(own)),
         observe: |steps, configs| fabric::observe(steps, configs.get()),
         finished: |steps, _| fabric::SweepResults::latest(steps).and_then(resume::json),
@@ -214,7 +217,7 @@ pub static SUITES: &[Suite] = &[
         start: Start::AsMpiRanks,
         optional_flags: &["--scopes"],
         sections: &["ibperf"],
-        describe_config: |file| file.with(["ibperf"], Schema::of::<ibperf::Config>()),
+        describe_config: |file| file.with(["ibperf"], Schema::of::<ibperf::Config>().about("perftest. A flag of `cvs-ibperf` wins over its key.")),
         read_config: |file, all| ibperf::Config::load(file).map(|own| all.set(own)),
         observe: |steps, configs| ibperf::observe(steps, configs.get()),
         finished: |steps, nodes| resume::json(ibperf::finished_cases(steps, nodes)),

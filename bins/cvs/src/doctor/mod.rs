@@ -39,11 +39,11 @@ pub struct Flags {
     #[arg(long, value_name = "DIR", default_value = ".")]
     out: PathBuf,
 
-    /// That of the runs, for its GID index, its image and its waivers
+    /// The config that the runs will have, for its GID index, its image and its waivers
     #[arg(long, visible_alias = "config_file", value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// [default: the first that works]
+    /// How to start MPI ranks [default: the first that works]
     #[arg(long, env = "CVS_LAUNCHER", ignore_case = true)]
     launcher: Option<Launcher>,
 
@@ -81,7 +81,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
         // A login node's limits and devices say nothing of a step's.
         None if !is_a_task && slurm::is_at_hand() => {
             sights.extend(Node::read(&run)?.tools());
-            let fix = "to prove the compute nodes, run salloc -N2 --exclusive cvs doctor";
+            let fix = "to check the compute nodes, run salloc -N2 --exclusive cvs doctor";
             sights.push(Sight::new("Job", State::Absent, fix));
         }
         None => Node::read(&run)?.look(true, |sight| sights.push(sight)),
@@ -100,7 +100,7 @@ pub fn record(
     criteria: Option<serde_json::Value>,
     matters: impl Fn(&Need) -> bool,
 ) -> Result<()> {
-    remark("cvs: proving the set-up");
+    remark("cvs: checking the set-up");
     let mut sights = site.prove()?;
     for need in NEEDS.iter().filter(|need| !matters(need)) {
         sights.retain(|sight| sight.item != need.name || sight.state != State::Broken);

@@ -161,7 +161,7 @@ impl Site<'_> {
         let step = |state, words: &str| Sight::new(STEPS.name, state, words);
         let step = match ending {
             _ if has(UNSHARED) => {
-                step(State::Absent, "the node does not see our binaries, so nothing is proved")
+                step(State::Absent, "the node does not see our binaries, so nothing could be tried")
                     .with_fix("Install them where all nodes see them; RCCL and training need that.")
             }
             Ending::Exited(0) => step(State::Works, "srun starts a step"),

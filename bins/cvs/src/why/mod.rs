@@ -26,6 +26,7 @@ Examples:
 
 Exit codes: 0 the job ended well, 1 a cause was found, 2 bad usage, 3 no known cause.")]
 pub struct Flags {
+    /// Slurm's id of the job
     #[arg(value_name = "JOBID", required_unless_present = "log")]
     job: Option<String>,
 

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 /// Declares a struct whose fields are keys, with `read` and a derived schema.
 ///
 /// `field as "key": Type = get(parse)` calls that method of the reader with the key, which is else the field's name.
-/// A field keeps its default where the key is not given, or where it names no method.
+/// A field's doc comment is what the manual says of its key. A field keeps its default where the key is not
+/// given, or where it names no method.
 #[macro_export]
 macro_rules! keys {
     ($(#[$attribute:meta])* $visibility:vis struct $name:ident from $reader:ty {
@@ -66,6 +67,21 @@ impl Schema {
         self
     }
 
+    /// Gives it its words in the manual, as a doc comment does for a field.
+    pub fn about(mut self, text: &str) -> Schema {
+        self.0.insert("description".into(), text.into());
+        self
+    }
+
+    /// Adds keys that all take a `T`, each with its words.
+    pub fn with_each<'a, T: JsonSchema>(
+        self,
+        keys: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>,
+    ) -> Schema {
+        keys.into_iter()
+            .fold(self, |all, (key, text)| all.with([key], Schema::of::<T>().about(text.as_ref())))
+    }
+
     /// Adds every key that has one of these starts, as text.
     pub fn with_any_starting(mut self, starts: &[&str]) -> Schema {
         let pattern = format!("^({})", starts.join("|"));
@@ -87,8 +103,16 @@ impl Schema {
         RecursiveTransform(|schema: &mut schemars::Schema| {
             let Some(own) = schema.as_object_mut() else { return };
             own.retain(|word, _| {
-                ["type", "properties", "patternProperties", "additionalProperties", "items", "$ref"]
-                    .contains(&word.as_str())
+                [
+                    "type",
+                    "properties",
+                    "patternProperties",
+                    "additionalProperties",
+                    "items",
+                    "$ref",
+                    "description",
+                ]
+                .contains(&word.as_str())
             });
             let kind = |schema: &Value| schema.get(0).unwrap_or(schema).as_str().map(String::from);
             let has_objects =

@@ -23,6 +23,7 @@ const FORMAT: u32 = 1;
 pub struct Bar {
     #[serde(flatten)]
     quantity: Quantity,
+    /// The worst value that passes.
     limit: f64,
 }
 

@@ -25,27 +25,34 @@ use crate::observed;
 pub struct SignOff {
     #[schemars(skip)]
     file: String,
+    /// The nodes that were bought, in groups that are alike.
     hosts: Vec<Hosts>,
+    /// The cases that must have run and passed.
     required: Vec<Required>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 struct Hosts {
-    /// Folded.
+    /// A host list, such as `node[01-16]`.
     #[schemars(with = "Vec<String>")]
     nodes: String,
+    /// The GPUs of each node.
     gpus: Option<u32>,
+    /// Their model, such as `MI300X`.
     gpu_model: Option<String>,
+    /// The back-end NICs of each node.
     nics: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 struct Required {
-    /// As a waiver names it.
+    /// A suite, `SUITE/TEST` or a host check.
     case: String,
+    /// Which figure, where the case has several.
     metric: Option<String>,
-    /// Words that the variant must have.
+    /// Words that the figure's variant must have, such as `16 nodes`.
     variant: Option<String>,
+    /// In the unit of the CSV, or with its own. A bandwidth is held to it at its largest size, and a latency at its smallest.
     limit: Option<f64>,
     /// That in which the limit was written, if any.
     #[serde(default)]

@@ -28,28 +28,30 @@ keys! {
     // `None` leaves the choice to the next in line.
     #[derive(Clone, Debug, Default, clap::Args)]
     pub struct Config from Section {
-        /// A test to run, which --list shows; repeat it for more [default: bw and lat]
+        /// The tests to run, which --list shows [default: bw and lat]
         #[arg(short = 'd', long = "test", value_name = "TEST", value_delimiter = ',', value_parser = Test::named)]
         #[schemars(with = "Vec<String>")]
         pub tests: Vec<Test> = words(Test::named),
 
         /// Judge the first value, and do not measure a slow one again
         #[arg(short = 'x', long = "no-retest", num_args = 0, default_missing_value = "false")]
+        #[schemars(description = "`false` judges the first value, and does not measure a slow one again.")]
         retest: Option<bool> = get(value::boolean),
 
         /// Do not have cvs run probe the paths for loss, slow uplinks and miswiring
         #[arg(help_heading = PROBES, long = "no-probes", num_args = 0, default_missing_value = "false")]
+        #[schemars(description = "`false` goes without the probes of the paths.")]
         probes: Option<bool> = get(value::boolean),
 
         /// The probes' traffic class, from 0 to 255, as RoCE has it [default: $NCCL_IB_TC, else 0]
         #[arg(help_heading = PROBES, long, value_name = "CLASS", value_parser = traffic_class)]
         traffic_class: Option<u8> = get(traffic_class),
 
-        /// One round: the lower half of the ranks against the upper half
+        /// Measure only one round of pairs: the lower half of the ranks against the upper half
         #[arg(help_heading = PAIRS, short = 'q', long, num_args = 0, default_missing_value = "true", group = "pairing")]
         quick: Option<bool> = get(value::boolean),
 
-        /// Each node with a few partners and through its uplink, in at most 11 rounds
+        /// Measure each node with a few partners and through its uplink, in at most 11 rounds
         #[arg(help_heading = PAIRS, long, num_args = 0, default_missing_value = "true", group = "pairing")]
         sparse: Option<bool> = get(value::boolean),
 
@@ -57,7 +59,7 @@ keys! {
         #[arg(help_heading = PAIRS, short = 'b', long, value_name = "ITERS", value_parser = value::at_least_one)]
         biters: Option<u32> = get(value::at_least_one),
 
-        /// Size of those messages [default: 32M]
+        /// Size of each message of bw, bisect_bw and soak [default: 32M]
         #[arg(help_heading = PAIRS, short = 'B', long, value_name = "SIZE", value_parser = bandwidth_size)]
         bsize: Option<u64> = get(bandwidth_size),
 
@@ -69,7 +71,7 @@ keys! {
         #[arg(help_heading = PAIRS, short = 'l', long, value_name = "ITERS", value_parser = value::at_least_one)]
         liters: Option<u32> = get(value::at_least_one),
 
-        /// Size of their messages [default: 0]
+        /// Size of each message of lat [default: 0]
         #[arg(help_heading = PAIRS, short = 'L', long, value_name = "SIZE", value_parser = message_size)]
         lsize: Option<u64> = get(message_size),
 
@@ -85,7 +87,7 @@ keys! {
         #[arg(help_heading = GROUPS, short = 'e', long, value_name = "ITERS", value_parser = value::at_least_one)]
         beffi: Option<u32> = get(value::at_least_one),
 
-        /// Size of those messages [default: 32M]
+        /// Size of each message on a ring [default: 32M]
         #[arg(help_heading = GROUPS, short = 'E', long, value_name = "SIZE", value_parser = bandwidth_size)]
         beffs: Option<u64> = get(bandwidth_size),
 
@@ -94,15 +96,15 @@ keys! {
         #[schemars(with = "String")]
         pub soak: Option<Duration> = get(soak_time),
 
-        /// Passes over the arrays [default: 16]
+        /// Passes of mb over its arrays [default: 16]
         #[arg(help_heading = MEMORY, short = 'I', long, value_name = "ITERS", value_parser = memory_passes)]
         mbiters: Option<u32> = get(memory_passes),
 
-        /// Size of each array, over all threads [default: 4 times the L3 caches]
+        /// Size of each array of mb, over all threads [default: 4 times the L3 caches]
         #[arg(help_heading = MEMORY, long, value_name = "SIZE", value_parser = array_size)]
         mbsize: Option<u64> = get(array_size),
 
-        /// add, copy, scale or triad; repeat it for more [default: triad]
+        /// What mb does: add, copy, scale or triad; give several for more [default: triad]
         #[arg(help_heading = MEMORY, short = 'm', long, value_name = "TYPE", value_delimiter = ',', value_parser = kernel)]
         #[schemars(with = "Vec<String>")]
         memtest: Vec<Kernel> = words(kernel),
@@ -111,7 +113,7 @@ keys! {
         #[arg(help_heading = GPUS, short = 'k', long, value_name = "ITERS", value_parser = value::at_least_one)]
         gpulati: Option<u32> = get(value::at_least_one),
 
-        /// Size of their messages [default: 8, which 0 also means]
+        /// Size of each message of latency between GPUs [default: 8, which 0 also means]
         #[arg(help_heading = GPUS, short = 'K', long, value_name = "SIZE", value_parser = message_size)]
         gpulats: Option<u64> = get(message_size),
 
@@ -119,7 +121,7 @@ keys! {
         #[arg(help_heading = GPUS, short = 'a', long, value_name = "ITERS", value_parser = value::at_least_one)]
         gpubwi: Option<u32> = get(value::at_least_one),
 
-        /// Size of those messages [default: 1M]
+        /// Size of each message of bandwidth between GPUs [default: 1M]
         #[arg(help_heading = GPUS, short = 'A', long, value_name = "SIZE", value_parser = bandwidth_size)]
         gpubws: Option<u64> = get(bandwidth_size),
 
@@ -127,7 +129,7 @@ keys! {
         #[arg(help_heading = GPUS, short = 'j', long, value_name = "ITERS", value_parser = value::at_least_one)]
         gpumbi: Option<u32> = get(value::at_least_one),
 
-        /// Size of those copies [default: 256M, which 0 also means]
+        /// Size of each copy of gpumb [default: 256M, which 0 also means]
         #[arg(help_heading = GPUS, short = 'J', long, value_name = "SIZE", value_parser = message_size)]
         gpumbs: Option<u64> = get(message_size),
 
@@ -162,6 +164,7 @@ keys! {
         /// A fixed limit for any test, in MB/s or us, such as mb=400000; for soak, the largest fall in per cent
         #[arg(help_heading = LIMITS, long = "limit", value_name = "TEST=VALUE", value_parser = named_limit)]
         #[schemars(with = "std::collections::BTreeMap<String, f64>")]
+        #[schemars(description = r#"A fixed limit for any test, in MB/s or us: `{"mb": 400000}`. For `soak`, the largest fall in per cent."#)]
         limits: Vec<(Test, f64)> = within(limits),
     }
 }

@@ -148,12 +148,11 @@ pub(super) fn note(test: Test, settings: &Settings, series: &Series) -> Option<S
         0 | 1 => "no known uplink".into(),
         all => format!("the uplinks of {} of {all} leaves", leaves(&mut across)),
     };
-    let count = series.parts.len();
-    Some(format!(
-        "{what} measured the {} of {} of {} directions, covering {} of {} nodes and {uplinks}. A slow path elsewhere would not show.",
+    let directions = series.parts.len() * series.parts.len().saturating_sub(1);
+    (measured.len() < directions).then(|| format!(
+        "{what} measured the {} of {} of {directions} directions, covering {} of {} nodes and {uplinks}. A slow path elsewhere would not show.",
         if test.uses_gpus() { test.name() } else { test.metric() },
         measured.len(),
-        count * count.saturating_sub(1),
         nodes(&mut measured.iter().flatten().copied()),
         nodes(&mut series.parts.iter()),
     ))

@@ -16,12 +16,25 @@ use super::cases::{Case, Tool};
 
 pub const SUITE: &str = "health";
 
-/// Each tool's section, with its keys that are paths or addresses.
+/// A key that is a path or an address, and what it means.
+type Text = (&'static str, &'static str);
+
+const PATH: Text = (
+    "path",
+    "Where the tool is [default: PATH, where `install` puts it, then ROCm's and the tool's own directories]",
+);
+const ROCM: Text = ("rocm_path", "The ROCm to use. `<changeme>` has it found.");
+const GIT_URL: Text = ("git_url", "For `install`: the repository to build from.");
+const GIT_PATH: Text = ("git_install_path", "For `install`: where to build.");
+
 #[rustfmt::skip]
-const SECTIONS: [(Tool, &str, &[&str]); 4] = [
-    (Tool::Agfhc, "agfhc", &["path", "package_tar_ball", "install_dir", "log_dir"]),
-    (Tool::TransferBench, "transferbench", &["path", "example_tests_path", "git_install_path", "git_url", "git_tag", "rocm_path"]),
-    (Tool::Rvs, "rvs", &["path", "git_install_path", "git_url", "rocm_path", "rocm_runtime_lib_path", "config_path_mi300x", "config_path_default"]),
+const SECTIONS: [(Tool, &str, &[Text]); 4] = [
+    (Tool::Agfhc, "agfhc", &[PATH, ("package_tar_ball", "For `install`: AMD's archive."), ("install_dir", "For `install`: where to unpack it."),
+        ("log_dir", "Where AGFHC writes its logs, which must be on the node's own disk [default: $TMPDIR]")]),
+    (Tool::TransferBench, "transferbench", &[PATH, ("example_tests_path", "The directory of TransferBench's `example.cfg`."), GIT_PATH, GIT_URL,
+        ("git_tag", "For `install`: the tag to build."), ROCM]),
+    (Tool::Rvs, "rvs", &[PATH, GIT_PATH, GIT_URL, ROCM, ("rocm_runtime_lib_path", "A directory that goes first on RVS's `LD_LIBRARY_PATH`."),
+        ("config_path_mi300x", "The directory of RVS's configurations for the MI300X."), ("config_path_default", "The directory of RVS's configurations.")]),
     (Tool::BuiltIn, "health", &[]),
 ];
 /// Where CVS's placeholder asks for ROCm to be found.
@@ -114,6 +127,7 @@ pub struct Config {
 keys! {
     #[derive(Default)]
     struct AgfhcKeys from Section {
+        /// The length of `test_agfhc_hbm`, such as `00:01:30`.
         #[schemars(with = "String")]
         hbm_test_duration: Option<Duration> = get(clock_time),
     }
@@ -122,7 +136,9 @@ keys! {
 keys! {
     #[derive(Default)]
     struct RvsKeys from Section {
+        /// RVS's level, from 1 to 5, or 0 for its modules one by one [default: 4]
         rvs_test_level: Option<u32> = get(level),
+        /// The modules to run where there is no level [default: all ten]
         #[schemars(with = "Vec<RvsTestKeys>")]
         tests: BTreeMap<&'static str, RvsTest> = by(rvs_tests),
     }
@@ -131,12 +147,17 @@ keys! {
 keys! {
     #[derive(Default)]
     struct RvsTestKeys from Section {
+        /// The case, such as `gst_single`. It is required.
         name: &'static str = by(|test, key| test.require(key, rvs_case).map(Some)),
+        /// A regular expression. A line that matches it fails, besides those that we know.
         #[schemars(with = "Vec<String>")]
         fail_regex_pattern: Vec<Regex> = list(pattern),
+        /// A list of more such expressions.
         #[schemars(with = "Vec<String>")]
         fail_regex_patterns: Vec<Regex> = list(pattern),
+        /// The seconds after which the module is stopped.
         timeout: Option<u32> = get(value::at_least_one),
+        /// The module's configuration file.
         config_file: Option<String> = get(value::text),
     }
 }
@@ -144,7 +165,9 @@ keys! {
 keys! {
     #[derive(Default)]
     struct OwnKeys from Section {
+        /// The one model that the limits judge; others are held to their peers [default: the one in the file's name, else the commonest]
         gpu_model: Option<String> = get(value::text),
+        /// Fail a GPU or link below this fraction of the best [default: about 0.9 of the median]
         btol: Option<f64> = get(value::btol),
     }
 }
@@ -201,7 +224,7 @@ impl Config {
             config.tools.push(tool);
             // Every build of ours is in one shared place.
             section.accept(&["nfs_install"]);
-            texts.iter().try_for_each(|key| config.read_text(&mut section, tool, key))?;
+            texts.iter().try_for_each(|(key, _)| config.read_text(&mut section, tool, key))?;
             match tool {
                 Tool::Agfhc => config.hbm_duration = AgfhcKeys::read(&mut section)?.hbm_test_duration,
                 Tool::TransferBench => {
@@ -225,10 +248,15 @@ impl Config {
     /// Adds our sections to the schema of a file.
     pub fn describe(file: Schema) -> Schema {
         let limits = |own: Schema, table: &[(&'static str, &str, &str)]| {
-            own.with(table.iter().map(|limit| limit.0), Schema::of::<f64>())
+            own.with_each::<f64>(table.iter().map(|&(key, metric, variant)| {
+                let unit = if metric == "gemm" { "TFLOPS" } else { "GB/s" };
+                (key, format!("The least `{}`, in {unit}.", format!("{metric} {variant}").trim()))
+            }))
         };
-        let results = limits(Schema::of::<Object>(), &LIMITS)
-            .with(["example_results"], limits(Schema::of::<Object>(), &EXAMPLE_LIMITS));
+        let examples =
+            limits(Schema::of::<Object>(), &EXAMPLE_LIMITS).about("Limits for the tests of `example.cfg`.");
+        let results = limits(Schema::of::<Object>(), &LIMITS).with(["example_results"], examples);
+        let results = results.about("Limits, which take the place of the hardware's.");
         SECTIONS.into_iter().fold(file, |file, (tool, name, texts)| {
             let own = match tool {
                 Tool::Agfhc => Schema::of::<AgfhcKeys>(),
@@ -236,7 +264,11 @@ impl Config {
                 Tool::Rvs => Schema::of::<RvsKeys>(),
                 Tool::BuiltIn => limits(Schema::of::<OwnKeys>(), &OWN_LIMITS),
             };
-            file.with([name], own.with(texts.iter().copied(), Schema::of::<String>()))
+            let about = match tool {
+                Tool::BuiltIn => "Burn-in as a whole, and its built-in check.".into(),
+                _ => format!("Burn-in with `{}`. With this section, a profile does not skip the tool where it is missing.", tool.program()),
+            };
+            file.with([name], own.with_each::<String>(texts.iter().copied()).about(&about))
         })
     }
 

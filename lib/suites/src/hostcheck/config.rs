@@ -33,35 +33,63 @@ keys! {
     #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
     #[serde(default)]
     pub struct Config from Section {
+        /// The `PRETTY_NAME` of os-release, or its name and version: `Ubuntu 24.04` matches every point release.
         pub os_version: Option<String> = get(value::text),
+        /// The kernel's release, as `uname -r` prints it.
         pub kernel_version: Option<String> = get(value::text),
+        /// The version of the BIOS.
         pub bios_version: Option<String> = get(value::text),
+        /// ROCm's release, such as `7.0.2`. A build suffix such as `-66` counts only if you write it.
         pub rocm_version: Option<String> = get(value::text),
+        /// Where ROCm is [default: $ROCM_PATH, else /opt/rocm, else the newest /opt/rocm/core-* or /opt/rocm-*]
         pub rocm_path: Option<String> = get(absolute_path),
+        /// The version of the `amdgpu` or `nvidia` module.
         pub gpu_driver_version: Option<String> = get(value::text),
+        /// The version of each firmware image, as `amd-smi firmware` prints them: `{"RLC": 65}`. `VBIOS` is the part number.
         pub fw_dict: Option<BTreeMap<String, String>> = within(|ids| ids.into_map(&firmware::ids(), value::text)),
-        /// As it was typed, because its digits say how exact it is.
+        /// The host's memory, such as `1.3T`. It matches what rounds to it, so more digits are stricter.
         pub online_memory: Option<String> = get(memory),
+        /// `on` or `off`, as the boot option `pci=realloc` should be.
         pub pci_realloc: Option<bool> = get(|text| value::boolean(text).map_err(|_| "write on or off".into())),
+        /// `true` requires `iommu=pt`, and `false` skips the check.
         pub iommu_pt: Option<bool> = get(value::boolean),
+        /// Whether automatic NUMA balancing should be on.
         pub numa_balancing: Option<bool> = get(value::boolean),
+        /// The number of GPUs, as PCI devices. It also makes ACS and the kernel log required. Give 0 for GPUs that are not AMD's or NVIDIA's.
         pub gpu_count: Option<u32> = get(value::count),
+        /// The speed of each GPU's PCIe link, in GT/s.
         pub gpu_pcie_speed: Option<f64> = get(pcie_speed),
+        /// The lanes of each GPU's PCIe link.
         pub gpu_pcie_width: Option<u32> = get(pcie_width),
+        /// The GPUs' compute mode: SPX, DPX, TPX, QPX or CPX.
         pub compute_partition: Option<String> = get(value::one_of(&["SPX", "DPX", "TPX", "QPX", "CPX"])),
+        /// The GPUs' memory mode: NPS1, NPS2, NPS4 or NPS8.
         pub memory_partition: Option<String> = get(value::one_of(&["NPS1", "NPS2", "NPS4", "NPS8"])),
+        /// The most retired pages that a GPU may have.
         pub max_bad_pages: Option<u32> = get(value::count),
+        /// If true, a process on a GPU fails the node.
         pub gpus_idle: Option<bool> = get(value::boolean),
+        /// The least number of back-end NICs.
         pub nic_count: Option<u32> = get(value::count),
+        /// The speed of each NIC's PCIe link, in GT/s.
         pub nic_pcie_speed: Option<f64> = get(pcie_speed),
+        /// The lanes of each NIC's PCIe link.
         pub nic_pcie_width: Option<u32> = get(pcie_width),
+        /// The version of the NICs' firmware.
         pub nic_fw_version: Option<String> = get(value::text),
+        /// The names of the back-end NICs. Others are then ignored.
         pub rdma_devices: Option<Vec<String>> = words(value::text),
+        /// The least rate of a port, in Gb/s.
         pub rdma_rate: Option<f64> = get(port_rate),
+        /// The MTU of each RoCE port, such as 4096.
         pub rdma_mtu: Option<u32> = get(rdma_mtu),
+        /// The index at which each port must have its routable GID.
         pub gid_index: Option<u32> = get(value::count),
+        /// The least memory that a job may lock, such as `32G` or `unlimited`.
         pub min_memlock: Option<u64> = get(memlock),
+        /// Lines of the kernel log that hold one of these texts are passed over. It applies when the log is read, so a saved run needs a waiver.
         pub dmesg_ignore: Vec<String> = list(phrase),
+        /// Checks of your own. Each has one of `mount`, `path` and `command`.
         #[schemars(with = "Vec<SiteEntry>")]
         pub site_checks: Vec<SiteCheck> = by(site_checks),
     }
@@ -101,11 +129,17 @@ impl Config {
 keys! {
     #[derive(Default)]
     struct SiteEntry from Section {
+        /// A directory that must be a mount point.
         mount: Option<String> = get(value::text),
+        /// A directory that only has to answer.
         path: Option<String> = get(value::text),
+        /// It runs in `sh`, and must exit 0.
         command: Option<String> = get(value::text),
+        /// The least free space of the directory, such as `500G`.
         min_free: Option<u64> = get(size::parse),
+        /// What the report calls the check.
         name: Option<String> = get(value::text),
+        /// The seconds after which it fails [default: 5]
         timeout: Option<u32> = get(value::at_least_one),
     }
 }

@@ -57,9 +57,9 @@ keys! {
         #[arg(short = 'U', long, num_args = 0, default_missing_value = "true")]
         unidirectional: Option<bool> = get(value::boolean),
 
-        /// Who meets whom [default: neighbours; all for connectivity; loopback with one rank]
+        /// Which NICs meet [default: neighbours; all for connectivity; loopback with one rank]
         #[arg(long, ignore_case = true)]
-        #[schemars(with = "String")]
+        #[schemars(with = "String", description = "Which NICs meet, as `--pairing` says.")]
         pairing: Option<Pairing> = get(pairing),
 
         /// The same as --pairing loopback
@@ -82,6 +82,7 @@ keys! {
 
         /// Reach GPUs only through the peer memory module [default: that or dmabuf, whichever works]
         #[arg(long = "no-dmabuf", num_args = 0, default_missing_value = "false")]
+        #[schemars(description = "`false` reaches GPUs only through the peer memory module, and `true` tries dmabuf first on NVIDIA too.")]
         pub dmabuf: Option<bool> = get(value::boolean),
 
         /// RoCE's GID index, or rccl for $NCCL_IB_GID_INDEX [default: each NIC's routable one]
@@ -96,7 +97,7 @@ keys! {
         #[arg(short = 'p', long, value_parser = port)]
         pub port as "port_no": Option<u16> = get(port),
 
-        /// The network interface for that handshake [default: that of the host's name]
+        /// The network interface for perftest's handshake [default: that of the host's name]
         #[arg(long, value_name = "NAME")]
         pub interface: Option<String> = get(value::text),
 
@@ -112,19 +113,26 @@ keys! {
         #[arg(help_heading = LIMITS, long, value_name = "FRACTION", value_parser = floor)]
         floor: Option<f64> = get(floor),
 
+        /// The programs of bandwidth to run, where no case is named.
         #[arg(skip)]
         bandwidth_tests as "ib_bw_test_list": Option<Vec<String>> = by(list(value::one_of(&BANDWIDTH))),
+        /// The programs of latency to run, where no case is named.
         #[arg(skip)]
         latency_tests as "ib_lat_test_list": Option<Vec<String>> = by(list(value::one_of(&LATENCY))),
+        /// Limits, by program, size and queue pairs in Gb/s, or by program and size in microseconds. They take the place of the hardware's.
         #[arg(skip)]
         #[schemars(with = "Object")]
         expected as "expected_results": Vec<Expected> = within(expected),
+        /// perftest is built, and looked for, under this directory's `perftest`.
         #[arg(skip)]
         pub install_dir: Option<String> = get(value::text),
+        /// The ROCm to build perftest for. It may stay `<changeme>`.
         #[arg(skip)]
         pub rocm_dir: Option<String> = by(unless_unfilled),
+        /// `false` keeps `install` from building perftest.
         #[arg(skip)]
         pub may_install as "install_perf_package": Option<bool> = get(value::boolean),
+        /// `false` turns `expected_results` off.
         #[arg(skip)]
         verify_bw: Option<bool> = get(value::boolean),
     }

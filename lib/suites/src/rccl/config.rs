@@ -48,19 +48,28 @@ keys! {
     /// The flags of rccl-tests.
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
     pub struct Options from Keys {
+        /// The smallest size (`-b`); k, m and g are powers of 1024 [default: 1024]
         pub start_bytes as "start_msg_size": u64 = get(bytes),
+        /// The largest size (`-e`) [default: 16g]
         pub end_bytes as "end_msg_size": u64 = get(bytes),
         /// The config gave it, so a GPU that is too small for it leaves the run incomplete.
         #[schemars(skip)]
         pub is_end_required: bool,
+        /// The factor from one size to the next (`-f`) [default: 2]
         pub factor as "step_function": u32 = get(factor),
+        /// Iterations before the clock starts (`-w`) [default: 10]
         pub warmups as "warmup_iterations": u32 = get(value::count),
+        /// Timed iterations of each size (`-n`) [default: 20]
         pub iterations as "no_of_iterations": u32 = get(value::at_least_one),
-        /// The tool would take 0 to mean for ever.
+        /// Passes over all sizes (`-N`). It is never 0, which the tool takes to mean for ever [default: 1]
         pub cycles as "no_of_cycles": u32 = get(value::at_least_one),
+        /// Iterations whose data is checked (`-c`) [default: 1]
         pub checks as "check_iteration_count": u32 = get(value::count),
+        /// The GPUs of one process (`-g`) [default: 1]
         pub gpus_per_process as "threads_per_gpu": u32 = get(value::at_least_one),
+        /// The tool's own time-out in seconds (`-T`).
         pub timeout_seconds as "rccl_timeout": Option<u32> = get(value::count),
+        /// Pass the flag of that name, which nccl-tests and older rccl-tests refuse.
         pub shows_algorithm as "output_algo_proto_channels": bool = get(value::boolean),
     }
 }
@@ -98,22 +107,29 @@ impl Options {
 keys! {
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
     pub struct Limits from Keys {
+        /// Hold bus bandwidth to `results` times the tolerance. `true` also fails a case that has no entry there [default: on for each case that has one]
         pub verifies_bus_bw as "verify_bus_bw": bool = get(value::boolean),
         /// `results` alone turned that on, so a case that has none there is not held to one.
         #[serde(default)]
         #[schemars(skip)]
         pub is_bus_bw_implied: bool,
+        /// At each size of `results`, bus bandwidth must reach 0.95 of that at the size before [default: false]
         pub verifies_bw_dip as "verify_bw_dip": bool = get(value::boolean),
+        /// At each size of `results`, the time must reach 0.95 of that at the size before [default: false]
         pub verifies_lat_dip as "verify_lat_dip": bool = get(value::boolean),
-        /// A bad one fails the check that needs it.
+        /// The share of `results` that must be reached. One that is not above 0 and at most 1 fails the check that needs it [default: 0.95]
         #[schemars(with = "f64")]
         pub tolerance as "bus_bw_tolerance": Result<f64, String> = tolerance(),
+        /// Whose entries of `results` apply: `thor`, `connectx`, `ainic`, or a vendor's name for one [default: the nodes', else thor]
         pub nic_model: Option<String> = get_unless_empty(|name| Ok(nic_name(name))),
+        /// `scale_up` or `scale_out`, which chooses among the entries of `results` [default: by the number of nodes]
         pub fabric: Option<String> = get(value::one_of(&["scale_out", SCALE_UP])),
+        /// The types (`-d`), with one launch for each [default: float]
         pub data_types: Vec<String> = names(value::one_of(&DATA_TYPES)),
+        /// The bus bandwidth to reach, in GB/s, by NIC, collective and size.
         #[schemars(with = "Object")]
         pub references as "results": References = references(),
-        /// GB/s, for every group of two or more in `rccl_pairwise`.
+        /// The least GB/s at the largest size for each group of two or more in `rccl_pairwise`, which uses no other limit of the config.
         #[serde(default)]
         pub pairwise_floor as "pairwise_min_bw": f64 = get(floor),
     }
@@ -139,18 +155,28 @@ impl Default for Limits {
 keys! {
     #[derive(Clone, Debug, Default)]
     pub struct Config from Keys {
+        /// A script that every rank sources in bash. If it ends with an error, the test is not run.
         pub env_script as "env_source_script": Option<String> = path(),
+        /// The directory of the programs, or the checkout above it [default: searched for]
         pub tests_dir as "rccl_tests_dir": Option<String> = text(),
+        /// The directory that holds `mpirun` or `bin/mpirun` [default: PATH]
         pub mpi_dir: Option<String> = text(),
+        /// Where CVS's result files go, besides the run directory.
         pub result_file as "rccl_result_file": Option<String> = path(),
+        /// Where the result of `rccl_pairwise` goes, besides the run directory.
         pub pairwise_file as "pairwise_results_file": Option<String> = path(),
+        /// The number of nodes. One that contradicts the allocation is refused; nodes that run alone, and `rccl_pairwise`, ignore it.
         pub nodes as "no_of_nodes": Option<u32> = get(value::at_least_one),
-        /// Processes on each node.
+        /// Processes on each node [default: one for each GPU]
         pub local_ranks as "no_of_local_ranks": Option<u32> = get(value::at_least_one),
+        /// Processes in all. It is held to the allocation as `no_of_nodes` is.
         pub global_ranks as "no_of_global_ranks": Option<u32> = get(value::at_least_one),
+        /// The most seconds for one launch [default: no limit]
         #[schemars(with = "u32")]
         pub launch_limit as "cvs_exec_timeout": Option<Duration> = get(seconds),
+        /// The programs to run [default: ten, or all-reduce in a regression]
         pub programs as "rccl_collective": Option<Vec<String>> = names(program_name),
+        /// For `rccl_regression`: each variable to sweep, with its list of values. The value `default` leaves it alone.
         #[schemars(with = "std::collections::BTreeMap<String, Vec<String>>")]
         pub regression: Option<Axes> = axes(),
         #[schemars(flatten)]
@@ -174,18 +200,31 @@ keys! {
     /// The keys that are no field of `Config` as they stand.
     #[derive(Default)]
     struct Others from Keys {
+        /// A checkout of rccl-tests, whose `build` has the programs. `rccl_tests_dir` wins over it.
         rccl_dir: Option<String> = text(),
+        /// The same as `no_of_local_ranks`.
         ranks_per_node: Option<u32> = get(value::at_least_one),
+        #[schemars(skip)]
         end_msg_size: Option<u64> = get(bytes),
+        /// The interface for MPI's TCP traffic.
         mpi_oob_port: Option<String> = text(),
+        /// The same as `mpi_oob_port`.
         oob_port: Option<String> = text(),
+        /// `ucx`, `ob1`, or `auto` for Open MPI's own choice [default: auto]
         mpi_pml: Option<String> = get(value::one_of(&["auto", "ucx", "ob1"])),
+        /// A ROCm that goes first on `PATH` and `LD_LIBRARY_PATH`.
         rocm_path_var: Option<String> = text(),
+        /// An MPI that goes first on `PATH` and `LD_LIBRARY_PATH`.
         mpi_path_var: Option<String> = text(),
+        /// A build of RCCL that goes first on `LD_LIBRARY_PATH`.
         rccl_path_var: Option<String> = text(),
+        /// The kernel log must be readable, or the run is incomplete. It is watched wherever it can be read, with or without this key.
         dmesg_during_test: bool = get(value::boolean),
+        /// The GPUs' ECC counters must be readable, and are printed for each node after each test.
         report_ecc_delta: bool = get(value::boolean),
+        /// The ECC blocks that are printed and warned of [default: all]
         report_ecc_blocks: Vec<String> = names(value::one_of(&ECC_BLOCKS)),
+        /// The NICs' counters must be readable, and their retries, drops and congestion are reported.
         cluster_snapshot_debug: bool = get(value::boolean),
     }
 }
@@ -300,10 +339,18 @@ impl Config {
 
     /// Adds our section to the schema of a file.
     pub fn describe(file: Schema) -> Schema {
-        let own =
-            Schema::of::<Config>().and::<Others>().with(VARIABLES.map(|key| key.0), Schema::of::<String>());
-        let own = own.with(FLAT_SWEEPS.map(|key| key.0), Schema::of::<Vec<String>>());
-        file.with(["rccl"], own.with(GROUPS, Schema::like("rccl")))
+        let own = Schema::of::<Config>()
+            .and::<Others>()
+            .with_each::<String>(VARIABLES.map(|(key, name)| (key, format!("Sets `{name}` for every rank."))))
+            .with_each::<Vec<String>>(FLAT_SWEEPS.map(|(key, name)| {
+                (key, format!("Values of `{name}`, which every run across nodes sweeps."))
+            }))
+            .with(
+                GROUPS,
+                Schema::like("rccl")
+                    .about("A group of these same keys. Any key may stand in any group, or in none."),
+            );
+        file.with(["rccl"], own.about("The collectives of RCCL or NCCL."))
     }
 
     fn check(&self, others: &Others) -> Result<()> {

@@ -1,5 +1,5 @@
 //! Seeded clusters with planted faults, measured by the real schedules and judged by the real rules.
-//! `docs/diagnosis.md` has the method and the figures.
+//! `docs/figures.md` has the method and the figures.
 
 mod cluster;
 mod suites;

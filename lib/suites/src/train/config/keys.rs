@@ -69,39 +69,70 @@ const RUNTIMES: &[&str] = &["podman", "docker", "apptainer", "singularity", "enr
 keys! {
     #[derive(Default)]
     pub struct Config from Members {
+        /// `jax` or `megatron`, or one of CVS's names for them [default: by the model's name]
         pub framework: Option<String> = get(value::one_of(FRAMEWORKS)),
+        /// How many steps to train [default: 30]
         pub steps: Option<u32> = get(value::at_least_one),
+        /// In a file with one model: train on all nodes together, and not on each alone.
         pub distributed: Option<bool> = get(value::boolean),
+        /// The number of nodes that the limits were made for. The allocation gives the nodes.
         pub nnodes: Option<u32> = get(value::at_least_one),
+        /// The GPUs to use on each node [default: what most nodes have]
         pub gpus_per_node: Option<u32> = get(value::at_least_one),
+        /// In a file with one model: the GPU that its limits are for.
         pub gpu_arch: Option<String> = get(value::text),
+        /// A name in a registry, or a `.sif` or `.sqsh` file [default: AMD's for the framework]
         pub image: Option<String> = get(value::text),
+        /// As `--runtime` [default: the first that works]
         pub container_runtime: Option<String> = get(value::one_of(RUNTIMES)),
+        /// More device files to pass into the container, where the node has them.
         pub devices: Vec<String> = list(value::text),
+        /// Directories to mount: each path of the host, with its path in the container.
         pub volume_dict: Pairs = map(value::text),
+        /// Mounts, each as `HOST:INSIDE`. A target that ends in `.host` is mounted over the image's own file.
         #[schemars(with = "Vec<String>")]
         pub volumes: Vec<(String, String)> = list(volume),
+        /// A verbs library of the host, to mount at `container_dest_file`.
         pub host_source_file: Option<String> = get(value::text),
+        /// Where `host_source_file` goes in the container.
         pub container_dest_file: Option<String> = get(value::text),
+        /// The NIC that the limits were made for. The report shows it with them.
         pub nic_type: Option<String> = get(value::text),
+        /// XLA's flags, each with its value.
         pub xla_flags: Pairs = map(value::text),
+        /// A file with the Hugging Face token, which is used only to fetch a tokenizer [default: $HF_TOKEN]
         pub hf_token_file: Option<String> = get(value::text),
+        /// Holds the cache of images and tokenizers, unless `--cache` is given.
         pub data_cache_dir: Option<String> = get(value::text),
+        /// The Python of the image that runs the trainer.
         pub python: Option<String> = get(value::text),
+        /// Where MaxText's training script may be in the image.
         pub train_script_paths: Vec<String> = list(value::text),
+        /// Where Megatron-LM is in the image.
         pub megatron_root: Option<String> = get(value::text),
+        /// Megatron's script for each family of models. Those of Llama 2 and 3 are known.
         pub training_scripts: Pairs = map(value::text),
+        /// More fatal lines, as regular expressions by name.
         pub error_patterns: Pairs = map(pattern),
+        /// Also report the NICs' counters of retries and congestion.
         pub verify_network_errors: bool = get(value::boolean),
+        /// MaxText's setting of that name.
         pub enable_checkpointing: Option<bool> = get(value::boolean),
+        /// Fail a step that is slower than the median by this share, such as 0.1 [default: warn above 0.1]
         pub step_tolerance: Option<f64> = get(value::positive),
+        /// The most that the loss may rise in a step, by a line fitted to all steps.
         pub max_slope: Option<f64> = get(number),
+        /// `false` turns `max_slope` off.
         pub enforce: Option<bool> = get(value::boolean),
+        /// `false` turns off the limits of `threshold_json` and of `result_dict`.
         pub enforce_thresholds: Option<bool> = get(value::boolean),
+        /// A file of limits beside this one, with an entry for each variant of the sweep.
         pub threshold_json: Option<String> = get(value::text),
+        /// The speed of an earlier run, for the scaling efficiency where no node ran alone.
         pub tokens_per_sec_total: Option<f64> = get(not_negative),
+        /// The nodes of that earlier run of `tokens_per_sec_total` [default: 1]
         pub num_nodes: Option<f64> = get(value::positive),
-        /// With the keys that name a variable themselves.
+        /// The trainer's variables. A key that starts with `nccl_`, `rccl_`, `gloo_`, `gpu_max_`, `xla_python_`, `nvte_` or `hsa_` sets one too, in capitals.
         pub env_vars: Pairs,
         /// For every JAX recipe.
         #[schemars(skip)]
@@ -243,10 +274,14 @@ pub fn describe(file: Schema, own: Schema) -> Schema {
     let (group, key) = (|| Schema::like("train"), |key| Schema::like(&format!("train/properties/{key}")));
     let mut own = own
         .and::<Config>()
-        .with(VARIABLES.map(|key| key.0), Schema::of::<String>())
+        .with_each::<String>(VARIABLES.map(|(key, name)| (key, format!("Sets `{name}`."))))
         .with_any_starting(&[&VARIABLE_STARTS[..], &[XLA_FLAG_START]].concat())
-        .with(GROUPS, group())
-        .with(["checkpoint_resume"], Schema::of::<Object>());
+        .with(GROUPS, group().about("A group of these same keys."))
+        .with(
+            ["checkpoint_resume"],
+            Schema::of::<Object>().about("It is not honoured: resuming from a checkpoint is not tested."),
+        )
+        .about("Training. CVS's configs load unchanged, and a warning names the keys that are not honoured.");
     own = ALIASES.into_iter().fold(own, |own, (alias, usual)| own.with([alias], key(usual)));
     let file = NEWER_TOP_KEYS.into_iter().fold(file, |file, name| file.with([name], key(name)));
     file.with(["config", "training", "container", "paths", "loss_curve", "scaling_baseline"], group())

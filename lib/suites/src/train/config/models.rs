@@ -1,6 +1,7 @@
 //! The recipes of a config: by layout, model and GPU in the older files, and as a sweep in the newer.
 
 use anyhow::{Context, Result, bail, ensure};
+use cvs_judge::Better;
 use cvs_model::config::{ConfigFile, Member, Object, Schema, Section, value};
 use cvs_model::training::Framework::{self, Jax, Megatron};
 use itertools::Itertools;
@@ -37,22 +38,57 @@ fn yaml(text: &str) -> Result<String, String> {
     })
 }
 
-/// The schemas of `model_params`, and of what the recipes read in a group. Any other key of a JAX model goes to MaxText.
+/// The schemas of `model_params`, and of what the recipes read in a group.
 pub fn schemas() -> (Schema, Schema) {
-    let (object, text) = (Schema::of::<Object>, Schema::of::<String>);
-    let metrics = figures::spellings().map(|(name, ..)| name);
+    let object = Schema::of::<Object>;
+    let limit = |(name, ours, factor): (&'static str, &str, f64)| {
+        let bound = if figures::better(ours) == Better::Higher { "least" } else { "most" };
+        let own_unit = figures::METRICS.iter().find(|metric| metric.0 == ours).map_or("", |metric| metric.1);
+        let unit = if factor == 1.0 { own_unit } else { "ms" };
+        (
+            name,
+            format!(
+                "The {bound} `{ours}`{}.",
+                if unit.is_empty() { unit.into() } else { format!(" ({unit})") }
+            ),
+        )
+    };
+    let limits = object().with_each::<f64>(figures::spellings().map(limit));
     let model = object()
-        .with(MEGATRONS.map(|key| key.0), Schema::of::<u32>())
-        .with(["model_name", "precision", "tokenizer_model"], text())
-        .with(["maxtext_overrides", "xla_flags"], object())
-        .with(["result_dict"], object().with(metrics, Schema::of::<f64>()));
+        .with_each::<u32>(MEGATRONS.map(|(key, name)| (key, format!("Sets `{name}` for Megatron's script."))))
+        .with_each::<String>([
+            ("model_name", "The model, in a file that has only one."),
+            ("precision", "Megatron's precision, such as `FP8` or `BF16`."),
+            ("tokenizer_model", "The tokenizer that Megatron uses."),
+        ])
+        .with_each::<Object>([
+            ("maxtext_overrides", "More of MaxText's settings."),
+            ("xla_flags", "XLA's flags for this model."),
+        ])
+        .with(["result_dict"], limits.about("Limits on the figures of a run. A limit of 0 is turned off."));
     let (same, names) = (|| Schema::like("model_params"), Schema::of::<Vec<String>>);
+    let sweep = object()
+        .with(
+            ["combinations"],
+            same().by_name().about("Each variant by name, with the keys of `model_params` that it changes."),
+        )
+        .with(["runs"], names().about("The variants to run [default: all]"));
     let own = object()
-        .with(["maxtext_config"], same())
-        .with(["sweeps"], Schema::of::<Vec<Object>>())
-        .with(["enabled_sweep_list"], names())
-        .with(["sweep"], object().with(["combinations"], same().by_name()).with(["runs"], names()));
-    (model.with(["single_node", "multi_node"], same().by_name().by_name()), own)
+        .with(
+            ["maxtext_config"],
+            same().about("MaxText's model and settings, with the keys of `model_params`."),
+        )
+        .with_each::<Vec<Object>>([(
+            "sweeps",
+            "Variants of `maxtext_config`, each with a `name` and the keys that it changes.",
+        )])
+        .with(["enabled_sweep_list"], names().about("Those of `sweeps` to run [default: all]"))
+        .with(["sweep"], sweep.about("Variants of Megatron's model."));
+    let by_gpu = same().by_name().by_name();
+    let model = model
+        .with(["single_node"], by_gpu.clone().about("Cases for each node alone: these keys, by model and then by GPU. The GPU `any` stands for all."))
+        .with(["multi_node"], by_gpu.about("Cases for all nodes together, laid out as `single_node` is."));
+    (model.about("The models to train, which take the place of the built-in cases. Any other key of a JAX model goes to MaxText."), own)
 }
 
 /// One of a sweep's, with its name.
