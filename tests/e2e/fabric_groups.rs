@@ -91,7 +91,7 @@ fn every_cpu_test_gives_values_and_a_picture_on_five_nodes_with_uneven_leaves() 
     browser.go_to("fabric");
     let pictured = "[...document.querySelectorAll('section')]
         .filter(section => section.querySelector('canvas, .track i')?.offsetWidth > 0)
-        .map(section => section.querySelector('h2').textContent).join(';')";
+        .map(section => section.querySelector('h2').lastChild.textContent).join(';')";
     let pictured = browser.evaluate(pictured).to_string();
     for heading in [
         "Bandwidth (MB/s);",

@@ -70,9 +70,11 @@ fn markup_from_a_node_is_shown_and_not_run() {
     let Some(page) = open(&scratch) else { return };
     let findings = page.text("#findings");
     page.follow("#findings a.node");
-    page.click("#node summary");
+    page.click("#node .evidence summary");
     page.click("#node .log summary");
-    assert!(page.text("#node pre").contains("</script><script>window.pwned = 1</script> \\u{1b}]0;title"));
+    assert!(
+        page.text("#node .log pre").contains("</script><script>window.pwned = 1</script> \\u{1b}]0;title")
+    );
     for text in [findings, page.text("#node")] {
         assert!(
             text.contains("<img src=x")
@@ -110,17 +112,11 @@ fn one_slow_path_shows_among_a_million_cells() {
         let mut writer = step.rank_writer(node, to).unwrap();
         writer
             .append(&Record::Pairs(Pairs {
-                repeat: false,
-                crowded: false,
-                fill: None,
-                gpus: Vec::new(),
-                ring: None,
                 test: "bw".into(),
-                attempt: 0,
-                control: false,
                 cpu_wait: vec![0.0; peers.len()],
                 peers,
                 values,
+                ..Pairs::default()
             }))
             .unwrap();
         writer.finish().unwrap();
@@ -131,8 +127,9 @@ fn one_slow_path_shows_among_a_million_cells() {
     assert_eq!(page.point_at_canvas(NODES - 700, NODES - 1000), json!(FAIL_COLOUR));
     assert!(page.text(".readout").contains("MB/s"));
     page.click_where_it_points();
-    page.point_at_canvas(1, 1);
-    assert!(page.text(".readout").starts_with("n1023 to n082"), "a quarter of the rows, around the pointer");
+    page.point_at_canvas(2, 2);
+    let readout = page.text(".readout");
+    assert!(readout.starts_with("n1023 to n082"), "a quarter of the rows, around the pointer: {readout}");
     page.evaluate("window.scrollTo(0, 0)");
     page.evaluate(
         "void (window.drawn = [], CanvasRenderingContext2D.prototype.fillText = name => drawn.push(name))",
@@ -166,7 +163,7 @@ fn the_worst_rail_shows_first_and_tables_filter_and_sort_and_all_of_it_prints() 
 
     page.go_to("hostcheck");
     assert!(page.text("#versions").contains("GPU\tmodel\tMI300X\t12"));
-    page.click("#hostcheck th:nth-child(2)");
+    page.click("#hostcheck th:nth-child(2) button");
     assert_eq!(page.text("#hostcheck td:nth-child(2)"), "bios_version");
     page.type_into("#hostcheck input", "ECC");
     assert_eq!(page.text("#hostcheck tbody").lines().count(), 2);

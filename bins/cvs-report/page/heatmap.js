@@ -1,5 +1,5 @@
-// A test's heatmap, with its rail selector and zoom.
-/* global STATUSES, one, unpack, figure */
+// A test's heatmap, with its rail selector, its zoom and its keys.
+/* global STATUSES, ARROWS, one, all, unpack, unpackJson, figure */
 /* exported HeatmapView */
 
 /**
@@ -7,9 +7,9 @@
  * @property {string} unit
  * @property {boolean} higher_is_better
  * @property {string[]} labels
+ * @property {string[][]} nodes
  * @property {[number, string][]} switches
  * @property {boolean} is_merged
- * @property {string} cells
  * @property {[number, number]} scale
  * @property {[number, number, number | null][]} exact
  *
@@ -17,6 +17,7 @@
  */
 
 const CELL_STATUSES = [...STATUSES, "no reference"];
+const TROUBLES = ["warn", "unknown", "fail"];
 /** @type {Record<string, Colour>} */
 const COLOURS = { fail: [194, 59, 0], warn: [245, 214, 71], unknown: [85, 85, 92], "no reference": [200, 190, 172] };
 /** @type {Colour} */
@@ -26,6 +27,8 @@ const PASS_RAMP = [[199, 224, 244], [47, 127, 189]];
 const LINE_HEIGHT = 14;
 const WIDEST_CELL = 56;
 const MAP_SIDE = 840;
+/** The width of a sheet's text, and the dots of a pixel on it. */
+const PAPER = { width: 660, scale: 3 };
 const ZOOM = 4;
 const FEWEST_ROWS_SHOWN = 12;
 /** Lone bad cells get a ring, since one pixel is easy to miss. */
@@ -80,6 +83,30 @@ class Rail {
   }
 
   /** @param {number} cell */
+  isTroubled(cell) {
+    return TROUBLES.includes(this.status(cell) ?? "");
+  }
+
+  hasTroubles() {
+    return this.statuses.some((_, cell) => this.isTroubled(cell));
+  }
+
+  /**
+   * The cells of some nodes that did not pass: of two nodes, those of the path between them if it has any.
+   * @param {string[]} names
+   */
+  troublesOf(names) {
+    const wanted = new Set(names);
+    const isOwn = this.map.nodes.map((nodes) => nodes.some((node) => wanted.has(node)));
+    const [between, withOthers] = /** @type {number[][]} */ ([[], []]);
+    for (let cell = 0; cell < this.side ** 2; cell++) {
+      const [sends, receives] = [isOwn[Math.floor(cell / this.side)], isOwn[cell % this.side]];
+      if ((sends || receives) && this.isTroubled(cell)) (sends && receives ? between : withOthers).push(cell);
+    }
+    return between.length && names.length === 2 ? between : between.concat(withOthers);
+  }
+
+  /** @param {number} cell */
   colour(cell) {
     const status = this.status(cell);
     return status === "pass" ? this.ramp[this.levels[cell]] : (COLOURS[status ?? ""] ?? WHITE);
@@ -115,33 +142,75 @@ class HeatmapView {
     this.selector = /** @type {HTMLSelectElement} */ (one("select", section));
     /** @type {Rail | undefined} */
     this.rail = undefined;
+    /** @type {Rail | undefined} The one that the page opens with, and that is printed. */
+    this.worst = undefined;
     /** The first row and column that are shown, how many, and the pixels of a cell and of the labels. */
     this.view = { top: 0, left: 0, span: 0, cell: 1, margin: 0 };
-    const readout = one(".readout", section);
-    const hint = readout.textContent;
+    /** @type {[number, number] | undefined} The row and the column that are read out. */
+    this.cursor = undefined;
+    /** @type {Set<number>} The cells that a link led to. */
+    this.framed = new Set();
+    this.isPrinting = false;
     this.selector.onchange = () => this.load();
-    one("button", section).onclick = () => this.zoom(0, 0, Infinity);
-    this.canvas.onmousemove = (pointer) => {
-      const place = this.under(pointer);
-      readout.textContent = (place && this.rail?.describe(...place)) ?? hint;
+    one(".zoom-out", section).onclick = () => {
+      this.zoom(0, 0, Infinity);
+      this.canvas.focus({ preventScroll: true });
     };
+    this.canvas.onmousemove = (pointer) => this.pointAt(this.under(pointer));
     this.canvas.onclick = (pointer) => {
-      const place = this.under(pointer);
-      if (place) this.zoom(...place, Math.max(FEWEST_ROWS_SHOWN, Math.ceil(this.view.span / ZOOM)));
+      this.pointAt(this.under(pointer));
+      this.zoomIn();
     };
+    this.canvas.onkeydown = (event) => this.press(event);
+    addEventListener("resize", () => this.layOut());
+    addEventListener("beforeprint", () => this.print());
   }
 
   async load() {
     const chosen = this.selector.selectedIndex;
-    /** @type {Heatmap} */
-    const map = JSON.parse(this.section.querySelectorAll("script")[chosen].text);
-    const rail = new Rail(map, await unpack(map.cells));
+    const [about, cells] = (all("script", this.section)[chosen].textContent ?? "").split(" ");
+    const rail = new Rail(await unpackJson(about), await unpack(cells));
     if (chosen !== this.selector.selectedIndex) return;
     const { top, left, span } = this.view;
     const isAlike = this.rail?.side === rail.side;
     this.rail = rail;
+    this.worst ??= rail;
+    this.framed = new Set();
     this.zoom(top + (span >> 1), left + (span >> 1), isAlike ? span : Infinity);
     this.canvas.dataset.rail = String(chosen);
+  }
+
+  /**
+   * Frames the cells of a finding, and goes to the first. Gives the canvas.
+   * @param {string | null} device
+   * @param {string[]} nodes
+   */
+  async showCells(device, nodes) {
+    const options = [...this.selector.options];
+    (options.find((own) => device?.split(",").includes(own.value)) ?? options.find((own) => own.defaultSelected) ?? options[0]).selected = true;
+    await this.load();
+    const { side } = /** @type {Rail} */ (this.rail);
+    this.framed = new Set(this.rail?.troublesOf(nodes));
+    const [first] = this.framed;
+    this.cursor = first === undefined ? undefined : [Math.floor(first / side), first % side];
+    this.zoom(...(this.cursor ?? [0, 0]), this.cursor ? 2 * FEWEST_ROWS_SHOWN : Infinity);
+    return this.canvas;
+  }
+
+  /** The whole of the worst rail, whatever the screen shows. */
+  print() {
+    const { rail, view, framed, selector } = this;
+    const chosen = selector.selectedIndex;
+    selector.selectedIndex = Math.max(0, [...selector.options].findIndex((option) => option.defaultSelected));
+    Object.assign(this, { rail: this.worst, framed: new Set(), view: { ...view, top: 0, left: 0, span: this.worst?.side } });
+    this.isPrinting = true;
+    this.layOut();
+    const restore = () => {
+      selector.selectedIndex = chosen;
+      Object.assign(this, { rail, view, framed, isPrinting: false });
+      this.layOut();
+    };
+    addEventListener("afterprint", restore, { once: true });
   }
 
   /**
@@ -154,22 +223,68 @@ class HeatmapView {
     return Math.min(row, column) >= 0 && Math.max(row, column) < span ? [top + row, left + column] : undefined;
   }
 
+  /** @param {[number, number] | undefined} place Nothing is read out of a cell that is not shown. */
+  pointAt(place) {
+    const [{ top, left, span, cell, margin }, box] = [this.view, one(".cursor", this.section)];
+    const [row, column] = place ? [place[0] - top, place[1] - left] : [-1, -1];
+    this.cursor = Math.min(row, column) >= 0 && Math.max(row, column) < span ? place : undefined;
+    one(".readout", this.section).textContent = (this.cursor && this.rail?.describe(...this.cursor)) ?? "";
+    box.hidden = !this.cursor;
+    Object.assign(box.style, { top: `${margin + row * cell}px`, left: `${margin + column * cell}px`, width: `${cell}px`, height: `${cell}px` });
+  }
+
+  /** @param {KeyboardEvent} event */
+  press(event) {
+    const [{ top, left, span }, arrow] = [this.view, !event.altKey && ARROWS[event.key]];
+    if (event.key === "Enter") this.zoomIn();
+    if (event.key === "Escape") this.zoom(0, 0, Infinity);
+    if (!arrow || !this.rail) return;
+    // Among a thousand rows, a step is one name's height.
+    const stride = Math.ceil(LINE_HEIGHT / this.view.cell);
+    const last = this.rail.side - 1;
+    const [row, column] = this.cursor?.map((line, axis) => Math.max(0, Math.min(last, line + stride * arrow[axis]))) ?? [top, left];
+    // At the edge the key scrolls the page.
+    if (String([row, column]) === String(this.cursor)) return;
+    event.preventDefault();
+    this.pointAt([row, column]);
+    if (!this.cursor) this.zoom(row, column, span);
+    this.pointAt([row, column]);
+    one(".cursor", this.section).scrollIntoView({ block: "nearest", inline: "nearest" });
+  }
+
+  zoomIn() {
+    if (this.cursor && this.view.span > FEWEST_ROWS_SHOWN) this.zoom(...this.cursor, Math.max(FEWEST_ROWS_SHOWN, Math.ceil(this.view.span / ZOOM)));
+  }
+
   /**
    * @param {number} row The one in the middle.
    * @param {number} column
    * @param {number} most
    */
   zoom(row, column, most) {
-    if (!this.rail) return;
-    const [{ side, map }, context] = [this.rail, this.context()];
+    const side = this.rail?.side ?? 0;
     const span = Math.min(side, most);
     const [top, left] = [row, column].map((middle) => Math.max(0, Math.min(side - span, middle - (span >> 1))));
-    // Never under a pixel, so that no single bad pair is scaled away.
-    const cell = Math.max(1, Math.min(WIDEST_CELL, Math.floor(MAP_SIDE / span)));
-    const margin = Math.ceil(Math.min(240, Math.max(...map.labels.map((label) => context.measureText(label).width)))) + 10;
-    this.view = { top, left, span, cell, margin };
-    one("button", this.section).hidden = span === side;
+    this.view = { ...this.view, top, left, span };
+    this.layOut();
+  }
+
+  /** Draws it as large as there is room for. */
+  layOut() {
+    if (!this.rail) return;
+    const [{ side, map }, { span }, context] = [this.rail, this.view, this.context()];
+    // A view that is hidden has no width of its own.
+    const width = this.isPrinting ? PAPER.width : one("main").clientWidth;
+    const margin = Math.ceil(Math.min(width / 3, 240, Math.max(...map.labels.map((label) => context.measureText(label).width)))) + 10;
+    const room = Math.min(WIDEST_CELL, Math.min(MAP_SIDE, width - margin) / span);
+    // Never under a dot, so that no single bad pair is scaled away.
+    const cell = this.isPrinting ? room : Math.max(1, Math.floor(room));
+    this.view = { ...this.view, cell, margin };
+    one(".zoom-out", this.section).hidden = span === side;
+    one(".of-zoom", this.section).hidden = !this.canvas.classList.toggle("zooms", span > FEWEST_ROWS_SHOWN);
+    one(".of-stripes", this.section).hidden = map.switches.length < 2;
     this.draw(this.rail);
+    this.pointAt(this.cursor);
   }
 
   context() {
@@ -182,7 +297,7 @@ class HeatmapView {
   /** @param {Rail} rail */
   draw(rail) {
     const [canvas, { top, left, span, cell, margin }] = [this.canvas, this.view];
-    const [length, scale] = [margin + span * cell, Math.ceil(window.devicePixelRatio)];
+    const [length, scale] = [margin + span * cell, this.isPrinting ? PAPER.scale : Math.ceil(window.devicePixelRatio)];
     canvas.width = canvas.height = length * scale;
     canvas.style.width = canvas.style.height = `${length}px`;
     const [context, image] = [this.context(), new ImageData(span, span)];
@@ -202,7 +317,9 @@ class HeatmapView {
     this.drawLabels(context, rail, failed);
     context.strokeStyle = `rgb(${COLOURS.fail})`;
     context.lineWidth = 3;
-    for (const [x, y] of cell < 6 && failed.length <= MOST_RINGS ? failed.map(corner) : []) {
+    const ringed = cell < 6 && failed.length <= MOST_RINGS ? failed : [];
+    one(".of-rings", this.section).hidden = !ringed.length;
+    for (const [x, y] of ringed.map(corner)) {
       context.beginPath();
       context.arc(x + cell / 2, y + cell / 2, 10, 0, 2 * Math.PI);
       context.stroke();
@@ -213,6 +330,13 @@ class HeatmapView {
       context.strokeRect(x, y, cell, cell);
       context.fillStyle = rail.colour(cellAt(index))[1] < 160 ? "#fff" : "#000";
       if (rail.status(cellAt(index))) context.fillText(rail.value(cellAt(index)) ?? "?", x + cell / 2, y + cell / 2);
+    }
+    const areFramed = this.framed.size > 0 && cell >= 6;
+    one(".of-frames", this.section).hidden = !areFramed;
+    Object.assign(context, { strokeStyle: "#1b1b1f", lineWidth: 2 });
+    for (let index = 0; areFramed && index < span * span; index++) {
+      const [x, y] = corner(index);
+      if (this.framed.has(cellAt(index))) context.strokeRect(x + 1, y + 1, cell - 2, cell - 2);
     }
   }
 
@@ -226,10 +350,10 @@ class HeatmapView {
     const { top, left, span, cell, margin } = this.view;
     const [rows, columns] = [failed.map((index) => Math.floor(index / span)), failed.map((index) => index % span)];
     const [namedRows, namedColumns] = [rows, columns].map((lines) => linesToName(lines, span, Math.ceil(LINE_HEIGHT / cell)));
-    for (let index = 0; index < span; index++) {
+    context.fillStyle = "#1b1b1f";
+    for (let index = 0; map.switches.length > 1 && index < span; index++) {
       const start = margin + index * cell;
       const [ofRow, ofColumn] = [top, left].map((first) => map.switches.findLastIndex(([row]) => row <= first + index) % 2);
-      context.fillStyle = "#1b1b1f";
       if (ofRow === 0) context.fillRect(margin - 3, start, 2, cell);
       if (ofColumn === 0) context.fillRect(start, margin - 3, cell, 2);
     }

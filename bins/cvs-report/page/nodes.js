@@ -1,5 +1,5 @@
-// The grid of nodes and checks, each node's page, and the versions of all.
-/* global STATUSES, element, one, figure, plainTable */
+// Each node's page, and the versions and serial numbers of all.
+/* global STATUSES, element, one, all, grouped, figure, expand, fold, plainTable */
 /* exported NodeViews */
 
 /**
@@ -9,6 +9,7 @@
  * @property {number} checks
  * @property {[number, number[]]} facts
  * @property {[number, number, number][]} figures
+ * @property {number} collected
  *
  * @typedef {object} Nodes
  * @property {Member[]} nodes
@@ -16,65 +17,32 @@
  * @property {number[][][]} checks
  * @property {[string, string][][]} layouts
  * @property {[string, string, number][]} quantities
+ * @property {[number, number][][]} collected
  * @property {string[]} texts
  */
 
-const MARKS = ["–", "✓", "w", "!", "?", "✕"];
-const MOST_GRID_ROWS = 128;
+const SERIAL_NUMBERS = ["serial number", "GUID"];
+
+/**
+ * Nothing where there is no row.
+ * @param {string} title
+ * @param {HTMLElement} table
+ */
+function titled(title, table) {
+  return table.firstChild ? [element("h2", [title]), table] : [];
+}
 
 class NodeViews {
   /** @param {Nodes} data */
   constructor(data) {
     this.data = data;
-    this.order = data.nodes;
-    /** For each list of checks, the worst status in each column. */
-    this.worst = data.checks.map((checks) => {
-      const row = data.columns.map(() => -1);
-      for (const [column, status] of checks) row[column] = Math.max(row[column], status);
-      return row;
-    });
-    this.filter = /** @type {HTMLInputElement} */ (one("#nodes input"));
-    this.filter.oninput = () => this.drawGrid();
-    const headings = [["", "node"], ["", "status"], ...data.columns].map(([suite, test], index) => {
-      const heading = Object.assign(element("th", [element("span", [test])]), { title: suite });
-      heading.onclick = () => this.sortBy(index - 2);
-      return heading;
-    });
-    one("#grid thead").append(element("tr", headings));
-    this.drawGrid();
-  }
-
-  /** @param {number} column Below zero for the name and the node's status. */
-  sortBy(column) {
-    const rank = (/** @type {Member} */ node) => this.worst[node.checks][column] ?? 0;
-    const names = new Intl.Collator("en", { numeric: true });
-    this.order = [...this.data.nodes].sort((a, b) => (column === -2 ? names.compare(a.name, b.name) : rank(b) - rank(a)));
-    this.drawGrid();
-  }
-
-  drawGrid() {
-    const wanted = this.filter.value.trim().toLowerCase();
-    const nodes = this.order.filter((node) => node.status === wanted || node.name.toLowerCase().includes(wanted));
-    const row = (/** @type {Member} */ node) => {
-      const cells = this.worst[node.checks].map((status, column) => {
-        const cell = element("td", [MARKS[status] ?? ""], STATUSES[status]);
-        cell.onclick = () => this.showDetails(node, column);
-        return cell;
-      });
-      const link = Object.assign(element("a", [node.name]), { href: `#node=${encodeURIComponent(node.name)}` });
-      return element("tr", [element("th", [link]), element("td", [node.status], `overall ${node.status}`), ...cells]);
-    };
-    one("#grid tbody").replaceChildren(...nodes.slice(0, MOST_GRID_ROWS).map(row));
-    const rest = nodes.slice(MOST_GRID_ROWS);
-    const tally = STATUSES.map((status) => [rest.filter((node) => node.status === status).length, status]).filter(([count]) => count);
-    one("#unlisted").textContent = rest.length ? `Not listed: ${tally.map((entry) => entry.join(" ")).join(", ")}. The filter finds any node.` : "";
   }
 
   /** @param {number[][]} checks */
   checksTable(checks) {
     const { columns, texts } = this.data;
     const rows = [...checks].sort((a, b) => b[1] - a[1]).map(([column, status, device, detail, value]) => {
-      const seen = element("span", [texts[detail], element("div", [texts[value]], "advice")]);
+      const seen = element("span", [texts[detail], " ", element("div", [texts[value]], "advice")]);
       return [STATUSES[status], columns[column].join("/"), texts[device], seen];
     });
     return plainTable(["Status", "Check", "Device", "Seen"], rows);
@@ -82,10 +50,10 @@ class NodeViews {
 
   /**
    * @param {Member} node
-   * @param {number} column
+   * @param {number} column Below zero for all its checks.
    */
   showDetails(node, column) {
-    const checks = this.data.checks[node.checks].filter((check) => check[0] === column);
+    const checks = this.data.checks[node.checks].filter((check) => column < 0 || check[0] === column);
     one("#details").replaceChildren(element("h3", [node.name]), this.checksTable(checks));
     one("#details").scrollIntoView({ block: "nearest" });
   }
@@ -95,43 +63,52 @@ class NodeViews {
     return this.data.layouts[layout].map(([part, property], index) => [part, property, this.data.texts[values[index]]]);
   }
 
-  /** @param {string} name */
+  /**
+   * Fills and gives the node's view, if the run has such a node.
+   * @param {string | null} name
+   */
   showNode(name) {
-    const { nodes, checks, quantities, texts } = this.data;
+    const { nodes, checks, quantities, collected, texts } = this.data;
     const node = nodes.find((other) => other.name === name);
-    if (!node) return one("#node").replaceChildren(element("h2", [`The run has no node ${name}`]));
-    const isAboutIt = (/** @type {Element} */ entry) =>
-      [...entry.querySelectorAll("a.node")].some((link) => decodeURIComponent(link.getAttribute("href") ?? "") === `#node=${name}`);
-    const entries = [...document.querySelectorAll("#summary section:not(#skipped) .entries li")].filter(isAboutIt);
+    if (!node) return undefined;
+    const entries = all("#summary section:not(#skipped) .entries li").filter((entry) => expand(entry.dataset.nodes ?? "").includes(node.name));
+    const copies = entries.map((entry) => /** @type {HTMLElement} */ (entry.cloneNode(true)));
+    for (const own of copies) own.removeAttribute("id");
     const figures = node.figures.map(([quantity, device, value]) => {
       const [title, unit, median] = quantities[quantity];
       return [title, texts[device], `${figure(value)} ${unit}`, `${((100 * value) / median).toFixed(0)}%`];
     });
-    const section = (/** @type {string} */ title, /** @type {HTMLElement} */ table) => (table.firstChild ? [element("h2", [title]), table] : []);
     one("#node").replaceChildren(
-      element("h2", [element("b", [node.status], node.status), ` ${name}`], "name"),
-      element("ul", entries.map((entry) => entry.cloneNode(true)), "entries"),
-      ...section("Figures", plainTable(["Measured", "Device", "Value", "Of the median"], figures)),
-      ...section("Inventory", plainTable(["Part", "Property", "Value"], this.factsOf(node))),
-      ...section("Checks", this.checksTable(checks[node.checks])),
+      element("h2", [element("b", [node.status], `badge ${node.status}`), ` ${name}`]),
+      element("ul", copies, "entries"),
+      ...titled("Checks", this.checksTable(checks[node.checks])),
+      ...titled("Figures", plainTable(["Measured", "Device", "Value", "Of the median"], figures)),
+      ...titled("Inventory", plainTable(["Part", "Property", "Value"], this.factsOf(node))),
+      ...titled("Versions and other facts", plainTable(["From", "Seen"], collected[node.collected].map((row) => row.map((text) => texts[text])))),
     );
+    return one("#node");
   }
 
   /** Each model and version, with the nodes that have it. */
   versionsTable() {
-    /** @type {Map<string, Set<string>>} */
-    const holders = new Map();
-    for (const node of this.data.nodes) {
-      for (const [part, property, value] of this.factsOf(node)) {
-        if (["serial number", "GUID", "address"].includes(property)) continue;
-        const key = `${part.split(" ")[0]}\n${property}\n${value}`;
-        holders.set(key, (holders.get(key) ?? new Set()).add(node.name));
-      }
-    }
-    const rows = [...holders.keys()].sort().map((key) => {
-      const names = [...(holders.get(key) ?? [])];
-      return [...key.split("\n"), String(names.length), names.length <= 8 ? names.join(", ") : ""];
+    const facts = this.data.nodes.flatMap((node) =>
+      this.factsOf(node)
+        .filter(([, property]) => ![...SERIAL_NUMBERS, "address"].includes(property))
+        .map(([part, property, value]) => ({ key: `${part.split(" ")[0]}\n${property}\n${value}`, name: node.name })),
+    );
+    const rows = grouped(facts, (fact) => fact.key).map((alike) => {
+      const names = new Set(alike.map((fact) => fact.name));
+      return [...alike[0].key.split("\n"), String(names.size), fold(names)];
     });
-    return plainTable(["Part", "Property", "Value", "Nodes", "Which"], rows);
+    return plainTable(["Part", "Property", "Value", "Nodes", "Which"], rows.sort());
+  }
+
+  /** What a sign-off was given for. */
+  serialNumbers() {
+    const rows = this.data.nodes.map((node) => {
+      const own = this.factsOf(node).filter(([, property]) => SERIAL_NUMBERS.includes(property));
+      return [node.name, own.map(([part, , value]) => `${part}: ${value}`).join("; ")];
+    });
+    return titled("Serial numbers", plainTable(["Node", "Parts"], rows.filter((row) => row[1])));
   }
 }

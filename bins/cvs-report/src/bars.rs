@@ -2,23 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use cvs_judge::Status;
 use cvs_judge::series::{Layout, Row};
+use cvs_judge::{Assessment, Status};
 use serde_json::{Value, json};
 
-use crate::table::{Partition, Table};
+use crate::marked::{self, Marked};
+use crate::table::Table;
 
 /// A longer chart starts with those that did not pass.
 const MOST_IN_ORDER: usize = 24;
 /// The CSV has all.
 const MOST_ROWS: usize = 256;
 
-pub fn context(table: &Table) -> Vec<Value> {
-    table.of(Layout::Groups).map(|partition| chart(partition, table)).collect()
+pub fn context(table: &Table, assessment: &Assessment) -> Vec<Value> {
+    marked::of(assessment, table.of(Layout::Groups)).into_iter().map(|one| chart(one, table)).collect()
 }
 
-fn chart(partition: &Partition, table: &Table) -> Value {
-    let (about, mut rows) = (&partition.about, Vec::from_iter(partition.rows()));
+fn chart(Marked { partition, mut rows }: Marked, table: &Table) -> Value {
+    let about = &partition.about;
     if rows.len() > MOST_IN_ORDER {
         rows.sort_by_key(|row| row.status == Status::Pass);
     }

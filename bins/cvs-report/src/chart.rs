@@ -1,15 +1,15 @@
 //! The geometry of a chart against message size, time or step. The template turns it into SVG.
 
 use cvs_model::size;
-use cvs_model::text::figure;
+use cvs_model::text::{figure, in_full};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-/// The plot's edges in the drawing, which is 600 by 300.
-const LEFT: f64 = 60.0;
-const RIGHT: f64 = 580.0;
+/// The plot's edges in the drawing, which is 300 pixels high. Across, places are in percent.
 const TOP: f64 = 30.0;
 const BOTTOM: f64 = 260.0;
+/// In percent, to each side of the size that a limit is for.
+const LIMIT_REACH: f64 = 2.0;
 const MOST_SIZE_LABELS: usize = 9;
 /// The last is grey, and is shared by all further lines.
 pub const HUES: usize = 8;
@@ -29,8 +29,8 @@ pub struct Line {
     pub points: Vec<(u64, f64)>,
 }
 
-/// The size, the value and the name of the check.
-pub type Limit<'a> = (u64, f64, &'a str);
+/// The size, unless it holds throughout; the value; and the name of the check.
+pub type Limit<'a> = (Option<u64>, f64, &'a str);
 
 fn extent(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
     values.minmax().into_option()
@@ -103,17 +103,17 @@ pub fn of(quantity: &Quantity, axis: Axis, lines: &[Line], mut limits: Vec<Limit
     limits.sort_by(|a, b| (a.0, a.2).cmp(&(b.0, b.2)).then(a.1.total_cmp(&b.1)));
     limits.dedup();
 
-    let all =
-        Vec::from_iter(lines.iter().flat_map(points).chain(limits.iter().map(|limit| (limit.0, limit.1))));
-    let (first, last) = extent(all.iter().map(|point| axis.place(point.0)))?;
+    let all = Vec::from_iter(lines.iter().flat_map(points));
+    let places = all.iter().map(|point| point.0).chain(limits.iter().filter_map(|limit| limit.0));
+    let (first, last) = extent(places.map(|at| axis.place(at)))?;
     let (first, last) = (first.floor(), last.ceil());
     let (first, last) = if first < last { (first, last) } else { ((first - 1.0).max(0.0), last + 1.0) };
-    let (least, most) = extent(all.iter().map(|point| point.1))?;
+    let (least, most) = extent(all.iter().map(|point| point.1).chain(limits.iter().map(|limit| limit.1)))?;
     let ticks = ticks(least, most, quantity.is_logarithmic);
     let scale = |value: f64| if quantity.is_logarithmic { value.log10() } else { value };
     let (floor, ceiling) = (scale(ticks[0]), scale(ticks[ticks.len() - 1]));
     let tenths = |position: f64| (position * 10.0).round() / 10.0;
-    let x = |size: u64| tenths(LEFT + (RIGHT - LEFT) * (axis.place(size) - first) / (last - first));
+    let x = |size: u64| tenths(100.0 * (axis.place(size) - first) / (last - first));
     let y = |value: f64| tenths(BOTTOM - (BOTTOM - TOP) * (scale(value) - floor) / (ceiling - floor));
     let mark = |size, value| json!({"x": x(size), "y": y(value), "text": format!("{} {} at {}", figure(value), quantity.unit, axis.text(size))});
 
@@ -121,13 +121,19 @@ pub fn of(quantity: &Quantity, axis: Axis, lines: &[Line], mut limits: Vec<Limit
         let marks = Vec::from_iter(points(line).into_iter().map(|(size, value)| mark(size, value)));
         json!({"label": line.label, "hue": line.hue.min(HUES - 1), "is_judged": line.is_judged, "marks": marks})
     };
+    let limit = |&(size, value, name): &Limit| {
+        let [from, to] = size.map_or([0.0, 100.0], |size| [x(size) - LIMIT_REACH, x(size) + LIMIT_REACH]);
+        let at = size.map(|size| format!(" at {}", axis.text(size))).unwrap_or_default();
+        let text = format!("{} {}{at}", in_full(value), quantity.unit);
+        json!({"name": name, "from": tenths(from), "to": tenths(to), "y": y(value), "text": text})
+    };
     Some(json!({
         "title": format!("{} ({})", quantity.name, quantity.unit).trim_end_matches(" ()"),
         "axis": axis.name(),
-        "edges": {"left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM},
+        "edges": {"top": TOP, "bottom": BOTTOM},
         "x_ticks": Vec::from_iter(axis.labelled(first, last).into_iter().map(|at| json!({"at": x(at), "text": axis.text(at)}))),
         "y_ticks": Vec::from_iter(ticks.iter().map(|&tick| json!({"at": y(tick), "text": cvs_model::record::rounded(tick).to_string()}))),
         "lines": Vec::from_iter(lines.iter().map(line)),
-        "limits": Vec::from_iter(limits.iter().map(|&(size, limit, name)| json!({"name": name, "mark": mark(size, limit)}))),
+        "limits": Vec::from_iter(limits.iter().map(limit)),
     }))
 }

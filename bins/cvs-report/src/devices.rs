@@ -11,12 +11,13 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::chart::{self, Axis, HUES, Line, Quantity};
+use crate::marked::{self, Marked};
 use crate::table::{Partition, Table};
 
 /// Of one perftest program: the most telling size first, then those in which something did not pass.
 const MOST_GRIDS: usize = 3;
-/// Of each grid of GPUs, the slowest. The CSV has all.
-const MOST_NODES: usize = 16;
+/// Of each grid of NICs and of GPUs, the worst. The CSV has all.
+const MOST_NODES: (usize, usize) = (128, 16);
 const CHARTED: [(&str, &str); 3] =
     [("Bandwidth", "bw_avg"), ("Message rate", "msg_rate"), ("Latency", "lat_avg")];
 const SENSORS: [(Sensor, &str, &str); 4] = [
@@ -31,7 +32,7 @@ pub fn sorted<'a>(names: impl Iterator<Item = &'a String>) -> Vec<&'a String> {
     names.unique().sorted_by(|a, b| hostlist::natural_order(a, b).then(a.cmp(b))).collect()
 }
 
-pub fn of_nics(table: &Table) -> Vec<Value> {
+pub fn of_nics(table: &Table, assessment: &Assessment) -> Vec<Value> {
     let test = |name: &String| {
         let mut all = Vec::from_iter(table.of(Layout::Nics).filter(|one| one.about.test == *name));
         all.sort_by_key(|one| one.about.size_bytes);
@@ -42,10 +43,11 @@ pub fn of_nics(table: &Table) -> Vec<Value> {
         if all.iter().all(|one| one.about.better == Better::Higher) {
             all.reverse();
         }
-        let troubled = all.iter().skip(1).filter(|one| one.rows().any(|row| row.status != Status::Pass));
-        let grids =
-            all.first().into_iter().chain(troubled).take(MOST_GRIDS).map(|one| grid(one)).collect_vec();
-        json!({"name": name, "charts": charts, "left_out": all.len() - grids.len(), "grids": grids})
+        let (count, mut all) = (all.len(), marked::of(assessment, all.into_iter()).into_iter());
+        let first = all.next();
+        let troubled = all.filter(|one| one.rows.iter().any(|row| row.status != Status::Pass));
+        let grids = first.into_iter().chain(troubled).take(MOST_GRIDS).map(grid).collect_vec();
+        json!({"name": name, "charts": charts, "left_out": count - grids.len(), "grids": grids})
     };
     sorted(table.of(Layout::Nics).map(|one| &one.about.test)).into_iter().map(test).collect()
 }
@@ -54,30 +56,31 @@ pub fn of_gpus(table: &Table, assessment: &Assessment) -> Vec<Value> {
     let judged = || table.of(Layout::Gpus).filter(|one| !one.about.limits.is_empty());
     let test = |name: &String| {
         let (charts, left_out) = sensors(assessment, name);
-        let grids = Vec::from_iter(judged().filter(|one| one.about.test == *name).map(grid));
-        json!({"name": name, "charts": charts, "left_out": left_out, "grids": grids})
+        let own = marked::of(assessment, judged().filter(|one| one.about.test == *name));
+        json!({"name": name, "charts": charts, "left_out": left_out, "grids": own.into_iter().map(grid).collect_vec()})
     };
     let watched = assessment.telemetry.iter().map(|telemetry| &telemetry.test);
     sorted(judged().map(|one| &one.about.test).chain(watched)).into_iter().map(test).collect()
 }
 
 /// A row a node, the worst first, and a column a device. A device with several links shows its slowest.
-fn grid(partition: &Partition) -> Value {
-    let (about, values, mut rows) = (&partition.about, partition.sorted(), Vec::from_iter(partition.rows()));
+fn grid(Marked { partition, mut rows }: Marked) -> Value {
+    let (about, values) = (&partition.about, partition.sorted());
     let (node, are_nics) = (|row: &Row| &about.part(row).nodes[0], about.layout == Layout::Nics);
     if are_nics {
         rows.sort_by(|a, b| hostlist::natural_order(node(a), node(b)));
-        rows.sort_by_key(|row| Reverse(row.status.max(Status::Pass)));
     } else {
         rows.sort_by(|a, b| a.value.unwrap_or_default().total_cmp(&b.value.unwrap_or_default()));
     }
+    rows.sort_by_key(|row| Reverse(row.status.max(Status::Pass)));
     let (mut nodes, mut cells) =
         (rows.iter().map(node).unique().collect_vec(), BTreeMap::<_, BTreeMap<_, _>>::new());
     for row in &rows {
         let device = about.part(row).device.clone().unwrap_or_default();
         cells.entry(node(row)).or_default().entry(device).or_insert(row);
     }
-    let left_out = if are_nics { 0 } else { nodes.drain(MOST_NODES.min(nodes.len())..).count() };
+    let most = if are_nics { MOST_NODES.0 } else { MOST_NODES.1 };
+    let left_out = nodes.drain(most.min(nodes.len())..).count();
     let mut devices = sorted(nodes.iter().flat_map(|node| cells[node].keys()));
     if !are_nics {
         // PCI addresses are hexadecimal, which natural order would jumble.
@@ -102,6 +105,7 @@ fn grid(partition: &Partition) -> Value {
         "about": about,
         "size": about.size_bytes.map(size::format),
         "status": rows.iter().map(|row| row.status).max(),
+        "statuses": BTreeSet::from_iter(rows.iter().map(|row| row.status)),
         "measured": values.len(),
         "range": [values.first(), values.last()],
         "has_links": rows.iter().any(|row| row.peer.is_some()),
@@ -127,7 +131,10 @@ fn against_size(name: &str, all: &[&Partition]) -> Option<Value> {
         }
     }
     let limits = all.iter().flat_map(|Partition { about, .. }| {
-        about.limits.iter().filter_map(|limit| Some((about.size_bytes?, limit.bound?, about.metric.as_str())))
+        about
+            .limits
+            .iter()
+            .filter_map(|limit| Some((Some(about.size_bytes?), limit.bound?, about.metric.as_str())))
     });
     let quantity =
         Quantity { name, unit: first.unit.symbol(), is_logarithmic: first.better == Better::Lower };

@@ -12,6 +12,7 @@ pub mod finding;
 pub mod history;
 pub mod limit;
 pub mod links;
+pub mod marks;
 pub mod measurement;
 pub mod measures;
 pub mod observation;

@@ -119,5 +119,5 @@ fn the_sensors_are_drawn_beside_the_results_and_heat_is_a_warning() {
         json!(["Temperature (°C)", "Power (W)", "Clock (MHz)", "Held down by heat (%)"])
     );
     assert_eq!(all("svg:first-child .hue0 circle")[0], "92.0 °C at 0:00:00");
-    assert_eq!(all("details:first-of-type thead th"), json!(["", "0000:a0:00.0", SECOND]));
+    assert_eq!(all("details:first-of-type thead th"), json!(["0000:a0:00.0", SECOND]));
 }

@@ -35,11 +35,11 @@ fn p29_the_chart_shows_the_judged_values_with_their_limit_and_a_launch_opens_int
         json!(["200 GB/s at 1 GiB", "320 GB/s at 8 GiB"])
     );
     assert_eq!(
-        all(".limit", "one.textContent"),
-        json!(["Limit of bus_bw: 95.0 GB/s at 1 GiB", "Limit of bus_bw: 285 GB/s at 8 GiB"])
+        all("svg .limit", "one.textContent"),
+        json!(["Limit of bus_bw: 95 GB/s at 1 GiB", "Limit of bus_bw: 285 GB/s at 8 GiB"])
     );
     // From the top down: 320, 285, 200, 95.
-    let heights = all("svg:first-child circle, .limit", "one.getBoundingClientRect().top");
+    let heights = all("svg:first-child circle, svg .limit", "one.getBoundingClientRect().top");
     assert!([1, 3, 0, 2].map(|index| heights[index].as_f64().unwrap()).is_sorted(), "{heights}");
 
     assert!(
