@@ -4,10 +4,8 @@ use std::fmt::Write;
 
 use serde_json::json;
 
-use crate::support::browser::Browser;
+use crate::support::browser::{Browser, ENTER};
 use crate::support::{Scratch, available, checkout, entries, is_root, lab, places};
-
-const ENTER: &str = "\u{e007}";
 
 fn import(scratch: &Scratch, fabric: &str) -> crate::support::Ran {
     let saved = checkout().join("tests/infiniband").join(fabric);
@@ -94,7 +92,7 @@ fn the_page_lists_and_marks_the_cables_for_a_keyboard_and_a_phone() {
 }
 
 /// 1,024 nodes on 8 subnets of 32 leaves and 16 spines. One uplink is narrow.
-fn large_fabric() -> String {
+pub fn large_fabric() -> String {
     let mut text = String::new();
     let mut cable = |a: (&str, u32, u32, String), b: (&str, u32, u32, String), lanes: u32| {
         for (a, b) in [(&a, &b), (&b, &a)] {

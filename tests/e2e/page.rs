@@ -1,17 +1,30 @@
 //! The report's page, in Chromium.
 
+mod every_view;
+mod failures;
+mod next_step;
+
+use std::path::PathBuf;
+
 use cvs_model::plan::{Endpoint, Launch, Plan, Purpose};
 use cvs_model::record::{Pairs, Record};
 use cvs_model::rundir::StepDir;
 use serde_json::json;
 
 use crate::report::{with_hostile_text, with_sample};
-use crate::support::Scratch;
 use crate::support::browser::Browser;
+use crate::support::{Scratch, checkout};
 
 const FAIL_COLOUR: [u8; 4] = [194, 59, 0, 255];
 /// The side of a cell in a small heatmap, in pixels.
 const CELL: u32 = 56;
+
+/// The page of one of `tests/samples`.
+fn of_sample(scratch: &Scratch, name: &str) -> PathBuf {
+    let sample = checkout().join("tests/samples").join(name);
+    scratch.sh(&format!("cp -r '{}' {name}; cvs-report {name}", sample.display()));
+    scratch.path(&format!("{name}/report.html"))
+}
 
 fn open(scratch: &Scratch) -> Option<Browser> {
     scratch.sh("cvs-report run");
@@ -168,13 +181,12 @@ fn the_worst_rail_shows_first_and_tables_filter_and_sort_and_all_of_it_prints() 
     page.type_into("#hostcheck input", "ECC");
     assert_eq!(page.text("#hostcheck tbody").lines().count(), 2);
 
-    scratch.write("page.b64", page.pdf());
-    scratch
-        .sh("base64 -d page.b64 | pdftotext - -")
-        .says("What to fix")
-        .says("Evidence for")
-        .says("Bandwidth (MB/s)")
-        .says("What was run");
+    let printed = page.print(&scratch);
+    for words in
+        ["What to fix", "Evidence for", "Bandwidth (MB/s)", "rail0: fail", "bios_version", "What was run"]
+    {
+        assert!(printed.contains(words), "{words}: {printed}");
+    }
     assert_eq!(
         page.complaints().iter().filter(|complaint| !complaint.contains("willReadFrequently")).count(),
         0

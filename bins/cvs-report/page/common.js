@@ -18,7 +18,7 @@ const byName = new Intl.Collator("en", { numeric: true }).compare;
 function element(tag, children, className = "") {
   const created = document.createElement(tag);
   created.append(...children);
-  created.className = className;
+  if (className) created.className = className;
   return created;
 }
 

@@ -42,7 +42,8 @@ class NodeViews {
   checksTable(checks) {
     const { columns, texts } = this.data;
     const rows = [...checks].sort((a, b) => b[1] - a[1]).map(([column, status, device, detail, value]) => {
-      const seen = element("span", [texts[detail], " ", element("div", [texts[value]], "advice")]);
+      const words = texts[detail].split(/`([^`]*)`/).map((piece, index) => (index % 2 ? element("code", [piece]) : piece));
+      const seen = element("span", [...words, " ", element("div", [texts[value]], "advice")]);
       return [STATUSES[status], columns[column].join("/"), texts[device], seen];
     });
     return plainTable(["Status", "Check", "Device", "Seen"], rows);

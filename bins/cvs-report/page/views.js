@@ -47,6 +47,7 @@ async function startViews(prepare) {
     const view = target?.closest("article") ?? one("article");
     for (const other of all("article")) other.classList.toggle("elsewhere", other !== view);
     for (const link of all("nav a")) link.ariaCurrent = link.getAttribute("href") === `#${view.id}` ? "page" : null;
+    target?.closest("details")?.setAttribute("open", "");
     // The link that had the focus may now be out of sight.
     if (target && !target.hasAttribute("tabindex")) target.tabIndex = -1;
     target?.focus({ preventScroll: true });

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::of_metric;
 use crate::support::{Scratch, corpus, entries, places};
 
-fn log(device: &str, gbit: f64) -> String {
+pub fn log(device: &str, gbit: f64) -> String {
     format!(
         "----------\n RDMA_Write Bidirectional BW Test\n Dual-port : OFF\t\tDevice : {device}\n Number of qps : 8\n----------\n \
          #bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]\n 8192 5000 0.00 {gbit:.2} {:.6}\n------------\n",

@@ -1,7 +1,7 @@
 //! `cvs-ibperf`: on real soft-RoCE, in the Slurm lab with a stand-in for perftest, and on saved logs.
 
 mod faults;
-mod import;
+pub mod import;
 mod install;
 mod roce;
 mod slurm;

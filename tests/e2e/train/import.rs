@@ -37,7 +37,7 @@ fn every_sample_of_the_corpus_gets_its_verdict_and_values() {
     }
 }
 
-fn maxtext(tflops: &[u32]) -> String {
+pub fn maxtext(tflops: &[u32]) -> String {
     let line = |(step, tflops): (usize, &u32)| {
         format!(
             "completed step: {step}, seconds: 9.5, TFLOP/s/device: {tflops}, Tokens/s/device: 850, loss: {}\r\n",

@@ -3,7 +3,7 @@
 mod accepted;
 mod config;
 mod containers;
-mod import;
+pub mod import;
 mod real;
 mod slurm;
 
