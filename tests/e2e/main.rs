@@ -26,6 +26,7 @@ mod manual;
 mod newer_slurm;
 mod page;
 mod pasted;
+mod patrol;
 mod pitfalls;
 mod probes;
 mod rccl;

@@ -7,6 +7,8 @@ use anyhow::Result;
 use cvs_judge::Verdict;
 use cvs_launch::identity::Identity;
 use cvs_launch::{task, verdict};
+use cvs_model::plan::Purpose;
+use cvs_model::record::Record;
 use cvs_model::terminal::say;
 use cvs_model::text::{printable, shortened};
 use cvs_node::detach::Finished;
@@ -22,10 +24,17 @@ const MARGIN: Duration = Duration::from_secs(1);
 fn judge(flags: &Flags) -> Result<(Verdict, String, bool)> {
     let settings = survey::settings(flags)?.0;
     let node = flags.target.node.clone().unwrap_or_else(task::node_name);
-    let identity = Identity { nodes: Vec::new(), node, rank: 0, step: String::new(), is_srun_task: true };
+    let step = task::fresh_step_id(hostcheck::SUITE);
+    let identity = Identity { nodes: vec![node.clone()], node, rank: 0, step, is_srun_task: true };
     let root = flags.target.root()?;
     let survey = survey::look(survey::request(flags, &settings, root, &identity)?, &settings);
     let assessment = hostcheck::assess_node(&identity.node, &survey.host, &settings);
+    if let Some(run_dir) = &flags.common.run.out {
+        let (_, mut writer) =
+            identity.begin(run_dir, hostcheck::SUITE, Purpose::Sweep, &settings, Vec::new())?;
+        writer.append(&Record::Host(Box::new(survey.host)))?;
+        writer.finish()?;
+    }
     let troubles = assessment.findings.len() + assessment.unknowns().len();
     let more = if troubles > 1 { format!(" (and {} more)", troubles - 1) } else { String::new() };
     let reason = verdict::first_trouble(&assessment)

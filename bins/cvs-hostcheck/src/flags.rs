@@ -43,8 +43,8 @@ pub struct Flags {
     #[arg(long, value_name = "DIR")]
     pub evidence: Option<PathBuf>,
 
-    /// For a prolog or HealthCheckProgram: print one line, save nothing, and end by the time-out whatever happens
-    #[arg(long, conflicts_with_all = ["out", "dry_run"])]
+    /// For a prolog or HealthCheckProgram: print one line, save nothing unless --out is given, and end by the time-out whatever happens
+    #[arg(long, conflicts_with = "dry_run")]
     pub brief: bool,
 
     /// The time for all reads; one read gets a sixth of it

@@ -7,6 +7,7 @@ use clap::{Parser, Subcommand};
 const EXAMPLES: &str = "\
 Examples:
   cvs-report run                                 a summary, and run/report.html
+  cvs-report /shared/cvs                         the fleet's page, from the ledger of cvs patrol
   cvs-report run --json - | jq .findings
   cvs-report run --config stricter.json          judge the same results again
   cvs-report baseline good-run                   then: cvs-report later-run --baseline good-run

@@ -5,9 +5,9 @@ use std::iter::repeat;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use cvs_judge::measures::{self, Quantity, median};
+use cvs_judge::measures::{self, FEWEST_FOR_A_TREND, Quantity, median};
 use cvs_judge::series::Series;
-use cvs_judge::{Better, Finding, Status, Verdict};
+use cvs_judge::{Finding, Status, Verdict};
 use cvs_model::hostlist;
 use cvs_model::rundir::Run;
 use cvs_model::text::{counted, figure, printable};
@@ -15,11 +15,6 @@ use cvs_suites::hostcheck::inventory::{self, GUID, SERIAL_NUMBER};
 use itertools::Itertools;
 
 use crate::table::{Partition, Table};
-
-/// Fewer runs than this show no direction.
-const FEWEST_FOR_A_TREND: usize = 3;
-/// Of all pairs of runs, the share in which the later must be the worse.
-const STEADILY: f64 = 0.75;
 
 /// A node's facts, by part and property.
 type Parts = BTreeMap<String, BTreeMap<&'static str, String>>;
@@ -73,13 +68,8 @@ fn by_nodes<'a>(remarks: impl IntoIterator<Item = (&'a String, String)>) -> impl
     alike.into_iter().map(|(remark, nodes)| format!("{}: {remark}", hostlist::fold(nodes)))
 }
 
-/// How many times worse `new` is, less one.
-fn worsening(quantity: &Quantity, old: f64, new: f64) -> f64 {
-    (if quantity.better() == Better::Higher { old / new } else { new / old }) - 1.0
-}
-
 fn change(quantity: &Quantity, old: f64, new: f64) -> String {
-    let direction = if worsening(quantity, old, new) > 0.0 { "worse" } else { "better" };
+    let direction = if quantity.worsening(old, new) > 0.0 { "worse" } else { "better" };
     let percent = 100.0 * (new / old - 1.0);
     format!("{quantity}: {} to {} {} ({percent:+.0}%, {direction})", figure(old), figure(new), quantity.unit)
 }
@@ -109,14 +99,8 @@ fn slower(figures: &Partition) -> Vec<String> {
     let quantity = &Quantity::of(&figures.about);
     let of_part = |(part, runs): (_, BTreeMap<u32, f64>)| {
         let values = &Vec::from_iter(runs.into_values());
-        let third = values.len() / FEWEST_FOR_A_TREND;
-        let (first, last) =
-            (median(values.iter().take(third).copied())?, median(values.iter().rev().take(third).copied())?);
-        let pairs = values.iter().tuple_combinations();
-        let worse = pairs.clone().filter(|&(&earlier, &later)| worsening(quantity, earlier, later) > 0.0);
-        let is_steady = worse.count() as f64 >= STEADILY * pairs.count() as f64;
-        (is_steady && worsening(quantity, first, last) > quantity.least_noise())
-            .then(|| format!("{part}: {}, over {} runs", change(quantity, first, last), values.len()))
+        let (first, last) = quantity.decline(values)?;
+        Some(format!("{part}: {}, over {} runs", change(quantity, first, last), values.len()))
     };
     figures.by_part().into_iter().filter_map(of_part).collect()
 }

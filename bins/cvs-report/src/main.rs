@@ -10,6 +10,7 @@ mod devices;
 mod entries;
 mod evidence;
 mod flags;
+mod fleet;
 mod golden;
 mod heatmap;
 mod history;
@@ -34,6 +35,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use cvs_judge::{Assessment, Verdict, summary};
 use cvs_model::config::ConfigFile;
+use cvs_model::ledger;
 use cvs_model::rundir::Run;
 use cvs_model::terminal::{self, remark, say, warn};
 use cvs_model::text::printable;
@@ -97,7 +99,10 @@ fn report(flags: &Flags) -> Result<u8> {
     let on_stdout =
         outputs.into_iter().flatten().filter(|path| is_stdout(path)).count() + usize::from(is_a_list);
     ensure!(on_stdout <= 1, "only one output can go to standard output; give the others a file");
-    let ((runs, mut assessment), home) = (judge(&flags.input)?, &flags.input.run_dirs[0]);
+    let (home, now) = (&flags.input.run_dirs[0], ledger::now());
+    let ledger = fleet::read(&flags.input)?;
+    let of_the_fleet = |ledger| Ok((Vec::new(), cvs_judge::fleet::view::assess(ledger, now)));
+    let (runs, mut assessment) = ledger.as_ref().map_or_else(|| judge(&flags.input), of_the_fleet)?;
     let is_default = !is_a_list && flags.xlsx.is_none() && outputs.iter().all(|output| output.is_none());
     if is_default {
         say(&summary::render(&assessment));
@@ -105,11 +110,15 @@ fn report(flags: &Flags) -> Result<u8> {
     let shows_values = is_default
         || [&flags.html, &flags.csv, &flags.prometheus, &flags.xlsx].into_iter().any(Option::is_some);
     let table = if shows_values { Table::take_from(&mut assessment)? } else { Table::default() };
+    let page = || match &ledger {
+        Some(ledger) => fleet::render(ledger, &assessment, home, now),
+        None => html::render(&runs, &assessment, &table),
+    };
     if is_default {
         // On a full disk the earlier page is kept, and a failure still shows as one.
         // Two reporters may be at work on one run, so each has a draft of its own.
         let draft = home.join(format!(".report.{}.html", std::process::id()));
-        let written = write(Some(&draft), || html::render(&runs, &assessment, &table));
+        let written = write(Some(&draft), page);
         if let Err(error) = written.and_then(|()| Ok(std::fs::rename(&draft, home.join("report.html"))?)) {
             let _ = std::fs::remove_file(draft);
             let verdict =
@@ -117,12 +126,14 @@ fn report(flags: &Flags) -> Result<u8> {
             return Ok(terminal::complain(&error, verdict.code()));
         }
     }
-    write(flags.html.as_deref(), || html::render(&runs, &assessment, &table))?;
+    write(flags.html.as_deref(), page)?;
     write(flags.csv.as_deref(), || csv::render(&assessment, &table))?;
     write(flags.json.as_deref(), || json::render(&assessment))?;
     write(flags.junit.as_deref(), || junit::render(&assessment))?;
     write(flags.markdown.as_deref(), || Ok(markdown::render(&runs, &assessment).into()))?;
-    write(flags.prometheus.as_deref(), || Ok(prometheus::render(&runs, &assessment, &table).into()))?;
+    write(flags.prometheus.as_deref(), || {
+        Ok(prometheus::render(&runs, ledger.as_ref(), &assessment, &table).into())
+    })?;
     write(flags.topology.as_deref(), || topology::render(&assessment))?;
     if let Some(directory) = flags.xlsx.as_ref().or(is_default.then_some(home)) {
         for (name, bytes) in workbooks::render(&table)? {
@@ -142,7 +153,7 @@ fn report(flags: &Flags) -> Result<u8> {
     }
     let code = assessment.verdict().code();
     // Freeing a large run piece by piece takes a tenth of the whole time.
-    std::mem::forget((runs, assessment, table));
+    std::mem::forget((runs, ledger, assessment, table));
     Ok(code)
 }
 

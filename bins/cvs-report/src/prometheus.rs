@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cvs_judge::series::Layout;
 use cvs_judge::{Assessment, Finding, Status, Unit};
 use cvs_model::hostlist;
+use cvs_model::ledger::{self, Ledger};
 use cvs_model::record::rounded;
 use cvs_model::rundir::Run;
 use cvs_model::text::printable;
@@ -34,6 +35,7 @@ type Gauge = (&'static str, &'static str);
 const VERDICT: Gauge = ("cvs_verdict", "The exit code: 0 pass, 1 fail, 3 incomplete.");
 const LAST_STEP: Gauge = ("cvs_last_step_timestamp_seconds", "When the last step began.");
 const NODE_STATUS: Gauge = ("cvs_node_status", "1 for the worst of the node's checks.");
+const NODE_TESTED: Gauge = ("cvs_node_tested_timestamp_seconds", "When the node last had a whole test.");
 const FINDINGS: Gauge = ("cvs_findings", "Findings that name the node.");
 
 /// As they follow a gauge's name. Empty ones are left out.
@@ -44,7 +46,7 @@ fn braced(labels: &[(&str, &str)]) -> String {
     if list.is_empty() { list } else { format!("{{{list}}}") }
 }
 
-pub fn render(runs: &[Run], assessment: &Assessment, table: &Table) -> String {
+pub fn render(runs: &[Run], ledger: Option<&Ledger>, assessment: &Assessment, table: &Table) -> String {
     let mut gauges = BTreeMap::<Gauge, BTreeMap<String, f64>>::new();
     // Samples with the same labels add up.
     let mut add = |gauge, labels: &[(&str, &str)], value: f64| {
@@ -52,10 +54,12 @@ pub fn render(runs: &[Run], assessment: &Assessment, table: &Table) -> String {
     };
     add(VERDICT, &[], assessment.verdict().code().into());
     let steps = runs.iter().flat_map(|run| &run.steps);
-    let latest = steps.filter_map(|step| humantime::parse_rfc3339(&step.launch.started).ok()).max();
-    if let Some(time) = latest.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok()) {
-        add(LAST_STEP, &[], time.as_secs() as f64);
-    }
+    let tested =
+        ledger.iter().flat_map(|ledger| &ledger.nodes).filter_map(|(name, node)| Some((name, node.tested?)));
+    let times =
+        steps.filter_map(|step| ledger::time_of(&step.launch.started)).chain(tested.clone().map(|own| own.1));
+    times.max().into_iter().for_each(|time| add(LAST_STEP, &[], time as f64));
+    tested.for_each(|(node, time)| add(NODE_TESTED, &[("node", node)], time as f64));
     for ((node, own), status) in assessment.nodes().into_iter().cartesian_product(Status::ALL) {
         add(NODE_STATUS, &[("node", node), ("status", status.name())], f64::from(status == own));
     }

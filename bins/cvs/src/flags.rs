@@ -11,6 +11,7 @@ use cvs_suites::criteria::Criteria;
 use cvs_suites::registry::Level;
 use itertools::chain;
 
+use crate::ledger::StateFlag;
 use crate::target::Target;
 
 #[derive(clap::Parser, Clone)]
@@ -73,6 +74,13 @@ pub struct Flags {
     /// What was bought: the hosts, their GPUs and NICs, and the cases and limits that they must pass
     #[arg(long, value_name = "FILE")]
     pub sign_off: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub ledger: StateFlag,
+
+    /// The rungs that a patrol's job leaves to another.
+    #[arg(long, hide = true)]
+    pub without: Vec<String>,
 
     /// The last rung that this job of a chain sees to.
     #[arg(long, hide = true)]

@@ -125,8 +125,9 @@ impl<'a> Ladder<'a> {
             let hint = suggestion(odd, names.iter().copied());
             bail!("the acceptance has no rung {odd}; write some of {}{hint}", names.join(", "));
         }
-        for (suite, mode) in rungs().filter(|(_, mode)| named.is_empty() || named.contains(&mode.name.into()))
-        {
+        let without = &self.flags.without;
+        let is_due = |name: String| (named.is_empty() || named.contains(&name)) && !without.contains(&name);
+        for (suite, mode) in rungs().filter(|(_, mode)| is_due(mode.name.into())) {
             let words_of = |mode: &Mode| mode.rung?[level as usize];
             let words = words_of(mode).or((!named.is_empty()).then_some(""));
             // The suite's other modes stand for it.

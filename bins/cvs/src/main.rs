@@ -9,8 +9,10 @@ mod explain;
 mod flags;
 mod job;
 mod ladder;
+mod ledger;
 mod outputs;
 mod pasted;
+mod patrol;
 mod probes;
 mod rails;
 mod resume;
@@ -39,6 +41,7 @@ Examples:
   cvs submit -w 'node[01-16]' -p gpu --out run     test those nodes, from a login node
   cvs run fabric --out run                         find a slow node or link
   cvs why 81234                                    find why that job died
+  cvs patrol --state /shared/cvs --wait            test the idle nodes, and keep the ledger
   cvs explain fabric.slow                          learn what a finding means
 
 Exit codes: 0 pass, 1 fail, 2 bad usage or config, 3 incomplete.";
@@ -80,6 +83,15 @@ enum Command {
     Why(why::Flags),
     /// Say what a finding means, how it was decided and what to try
     Explain(explain::Flags),
+    /// Test idle nodes in short jobs, and keep the ledger: one round, made for scrontab
+    Patrol(Box<patrol::round::Flags>),
+    /// Test drained nodes, and return those that pass to service
+    Prove(Box<patrol::prove::Flags>),
+    /// Add saved runs, or a repair, to the ledger
+    Record(ledger::Flags),
+    /// Drain a node unless the cap is reached, for share/node-check.sh
+    #[command(hide = true)]
+    Drain(patrol::drain::Flags),
     /// List the suites and their cases, or describe one suite's
     List {
         /// The suite whose cases to describe [default: list all suites]
@@ -145,6 +157,10 @@ fn main() -> ExitCode {
         Command::Doctor(flags) => doctor::run(&flags),
         Command::Why(flags) => why::run(&flags),
         Command::Explain(flags) => explain::run(&flags),
+        Command::Patrol(flags) => patrol::round::run(&flags),
+        Command::Prove(flags) => patrol::prove::run(&flags),
+        Command::Record(flags) => ledger::run(&flags),
+        Command::Drain(flags) => patrol::drain::run(&flags),
         Command::List { suite, config, .. } => cases::list(suite, config.as_deref()),
         Command::Config(configs::Command::Copy(flags)) | Command::CopyConfig(flags) => configs::copy(&flags),
         Command::Config(configs::Command::Check { files }) => Ok(configs::check(&files)),

@@ -95,6 +95,7 @@ fn measure(flags: &Flags, run_dir: &Path) -> Result<u8> {
     if checked != 0 || flags.is_dry_run() {
         return Ok(checked);
     }
+    flags.ledger.check()?;
     ladder.iter().try_for_each(|ladder| ladder.begin(0))?;
     let mut is_whole = true;
     let mut attempt = |name: &str, run: &dyn Fn() -> Result<()>| {
@@ -114,7 +115,7 @@ fn measure(flags: &Flags, run_dir: &Path) -> Result<u8> {
     }
     // A chain has a job for the report.
     if flags.chained_through.is_some() {
-        return Ok(if is_whole { 0 } else { INCOMPLETE });
+        return Ok(flags.ledger.feed(run_dir, if is_whole { 0 } else { INCOMPLETE }));
     }
     let verdict = match in_foreground("cvs-report", [run_dir.display().to_string()]) {
         Ok(BAD_USAGE) => INCOMPLETE,
@@ -129,5 +130,5 @@ fn measure(flags: &Flags, run_dir: &Path) -> Result<u8> {
     is_whole &=
         flags.of_cvs.html.iter().all(|path| outputs::copy_page(run_dir, path, |path| File::create(path)));
     // What was never started, or could not be saved, is not in the report.
-    Ok(if verdict == 0 && !is_whole { INCOMPLETE } else { verdict })
+    Ok(flags.ledger.feed(run_dir, if verdict == 0 && !is_whole { INCOMPLETE } else { verdict }))
 }

@@ -16,10 +16,13 @@ use crate::chain::{Chain, FILE, REPORT, all_but};
 use crate::flags::file_flag;
 use crate::job::Shared;
 use crate::ladder::Ladder;
+use crate::ledger::StateFlag;
 use crate::target::ACCEPTANCE;
 
 /// In minutes, for all jobs together. Slurm would keep a job whose nodes are down waiting for ever, and the report behind it.
 const LONGEST_WAIT: u32 = 48 * 60;
+/// The job that finishes what the rungs' own could not.
+const LAST: &str = "finish";
 
 #[derive(clap::Args)]
 #[command(
@@ -68,6 +71,9 @@ pub struct Flags {
     /// How long a step may make no progress
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<String>,
+
+    #[command(flatten)]
+    ledger: StateFlag,
 
     /// Flags of sbatch for every job but the report's, such as --time or --gres
     #[arg(last = true, value_name = "FLAGS FOR sbatch")]
@@ -151,17 +157,22 @@ pub fn run(flags: &Flags) -> Result<u8> {
         None => count,
     };
     if !flags.run.dry_run {
+        flags.ledger.check()?;
         ladder.begin(asked)?;
     }
     let (mut chain, mut code) = (Chain::read(&run_dir).unwrap_or_default(), 0);
     let mut deadline = LONGEST_WAIT;
     let rungs =
-        ladder.due().map(|(index, job)| (index, job.mode.name)).chain([(ladder.rungs.len() - 1, "finish")]);
+        ladder.due().map(|(index, job)| (index, job.mode.name)).chain([(ladder.rungs.len() - 1, LAST)]);
     for (through, name) in rungs.map(|(index, name)| (Some(index), name)).chain([(None, REPORT)]) {
         let is_first = chain.jobs.is_empty();
         let command = if let Some(through) = through {
-            let words =
-                [vec!["run".into(), format!("--chained-through={through}")], request.clone()].concat();
+            let state = file_flag("--state", &flags.ledger.state)?.filter(|_| name == LAST);
+            let words = Vec::from_iter(chain!(
+                ["run".into(), format!("--chained-through={through}")],
+                state,
+                request.clone()
+            ));
             // With a range, a job shrinks to the nodes that are left; with --no-kill, one whose script has died would run on.
             let least = if is_first { awaited.max(1) } else { 1 };
             let minutes = time_limit(flags.level, name);

@@ -89,6 +89,7 @@ impl<'a> Entry<'a> {
             checks: vec![test.key.check()],
             is_intermittent: first.is_intermittent()
                 && !matches!(event.blame, Blame::Setup | Blame::Software),
+            ..Finding::default()
         };
         Entry { finding, faults: faults.iter().collect() }
     }
@@ -152,6 +153,7 @@ impl<'a> Entry<'a> {
 
     fn finish(self) -> Finding {
         let Entry { mut finding, faults } = self;
+        finding.cure = faults.iter().map(|fault| fault.event.cure()).max().unwrap_or_default();
         let code = &faults[0].event.code;
         let repeats = || faults.iter().filter(|fault| code.is_some() && fault.event.code == *code);
         let nics =

@@ -1,6 +1,7 @@
 //! Causes, as opposed to symptoms: one line for each thing to fix.
 
 use cvs_model::hostlist;
+use cvs_model::part::Cure;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -30,6 +31,8 @@ pub struct Finding {
     /// The part failed and then passed, with no repair on record.
     #[serde(skip)]
     pub is_intermittent: bool,
+    #[serde(skip)]
+    pub cure: Cure,
 }
 
 impl Finding {

@@ -4,13 +4,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use cvs_model::part::Cure;
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::check::Status;
 use crate::fault::{self, Bar, Fault, Judged, Rows};
 use crate::measurement::{Key, Measurement, Style, Test};
-use crate::observation::{Blame, Gravity, Observation, Retry, Seen, Symptom};
+use crate::observation::{Gravity, Observation, Retry, Seen, Symptom};
 use crate::peers::Sample;
 use crate::speeds::Standing;
 use crate::subject::{Kind, Subject};
@@ -217,10 +218,7 @@ fn stands(fault: &mut Fault, later: &Judged, new: &mut [Fault]) -> bool {
         return true;
     }
     fault.passed = Some(later.test.started.clone());
-    // What was set up wrongly is repaired by being set up right.
-    let is_of_the_hardware =
-        symptom != Symptom::Setting && !matches!(fault.event.blame, Blame::Setup | Blame::Software);
-    symptom.lasts() || (gravity >= Gravity::Doubt && is_of_the_hardware)
+    symptom.lasts() || (gravity >= Gravity::Doubt && fault.event.cure() == Cure::Pass)
 }
 
 /// Whether `later` did all that it should for each of the fault's parts.

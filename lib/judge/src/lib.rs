@@ -9,6 +9,7 @@ pub mod congestion;
 pub mod diagnosis;
 pub mod fault;
 pub mod finding;
+pub mod fleet;
 pub mod history;
 pub mod limit;
 pub mod links;

@@ -5,6 +5,7 @@ use std::fmt;
 
 use cvs_model::size;
 use cvs_model::text::counted;
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,11 @@ pub use crate::series::Part;
 use crate::series::{Layout, Series};
 use crate::subject::Kind;
 use crate::unit::Unit;
+
+/// Fewer runs than this show no direction.
+pub const FEWEST_FOR_A_TREND: usize = 3;
+/// Of all pairs of runs, the share in which the later must be the worse.
+const STEADILY: f64 = 0.75;
 
 /// Only values of one quantity can be compared.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -61,6 +67,23 @@ impl Quantity {
     pub fn noise(&self, values: &Values) -> f64 {
         self.least_noise().max(4.0 * spread(values))
     }
+
+    /// How many times worse `new` is, less one.
+    pub fn worsening(&self, old: f64, new: f64) -> f64 {
+        (if self.better() == Better::Higher { old / new } else { new / old }) - 1.0
+    }
+
+    /// The first and the last level of a part's values, if they worsen from run to run.
+    pub fn decline(&self, values: &[f64]) -> Option<(f64, f64)> {
+        let third = values.len() / FEWEST_FOR_A_TREND;
+        let (first, last) =
+            (median(values.iter().take(third).copied())?, median(values.iter().rev().take(third).copied())?);
+        let pairs = values.iter().tuple_combinations();
+        let worse = pairs.clone().filter(|&(&earlier, &later)| self.worsening(earlier, later) > 0.0);
+        (self.worsening(first, last) > self.least_noise()
+            && worse.count() as f64 >= STEADILY * pairs.count() as f64)
+            .then_some((first, last))
+    }
 }
 
 impl fmt::Display for Quantity {
@@ -81,8 +104,12 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 
 /// The standard deviation as a share of the median, by the median deviation, which a few faults do not move.
 pub fn spread(values: &Values) -> f64 {
-    let middle = median(values.values().copied()).unwrap_or_default();
-    median(values.values().map(|value| (value / middle - 1.0).abs()))
+    spread_of(&Vec::from_iter(values.values().copied()))
+}
+
+pub fn spread_of(values: &[f64]) -> f64 {
+    let middle = median(values.iter().copied()).unwrap_or_default();
+    median(values.iter().map(|value| (value / middle - 1.0).abs()))
         .filter(|share| share.is_finite())
         .map_or(0.0, |share| 1.4826 * share)
 }

@@ -1,5 +1,7 @@
 //! What a suite tells the judge: what was seen of which part. Nothing here has a status.
 
+use cvs_model::part::Cure;
+
 use crate::check::Status;
 use crate::finding::MOST_EVIDENCE;
 use crate::subject::Subject;
@@ -199,6 +201,15 @@ impl Event {
         let mut all = all.into_iter().fuse();
         let evidence = all.by_ref().take(MOST_EVIDENCE).map(line).collect();
         Event { evidence, left_out: all.count(), ..self }
+    }
+
+    /// What was set up wrongly is repaired by being set up right.
+    pub fn cure(&self) -> Cure {
+        match (self.symptom, self.blame) {
+            (symptom, _) if symptom.lasts() => Cure::Repair,
+            (Symptom::Setting, _) | (_, Blame::Setup | Blame::Software) => Cure::Setting,
+            _ => Cure::Pass,
+        }
     }
 
     /// A crash that another try may tell from a fault of the hardware.

@@ -3,37 +3,9 @@
 use std::fmt;
 
 use cvs_model::hostlist;
-use schemars::JsonSchema;
-use serde::Serialize;
+pub use cvs_model::part::Kind;
 
 const MOST_NAMED_DEVICES: usize = 4;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    #[default]
-    Node,
-    Gpu,
-    Nic,
-    Path,
-    Link,
-    Switch,
-    Cluster,
-    Job,
-    Ambiguous,
-}
-
-impl Kind {
-    /// Whether leaving the nodes out of a job avoids the fault.
-    pub fn excludes_nodes(self) -> bool {
-        matches!(self, Kind::Node | Kind::Gpu | Kind::Nic)
-    }
-
-    /// It lies between the nodes.
-    pub fn is_of_the_fabric(self) -> bool {
-        matches!(self, Kind::Path | Kind::Link | Kind::Switch)
-    }
-}
 
 /// A node, a device in one, several nodes, or a link.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -43,6 +43,12 @@ pub fn render_troubles(assessment: &Assessment) -> String {
     as_text(&lines)
 }
 
+pub fn render_list(title: &str, entries: &[Finding]) -> String {
+    let mut lines = Vec::new();
+    list(&mut lines, title, entries);
+    as_text(&lines)
+}
+
 /// The troubles, then the speeds, what was skipped, the notes and the nodes to avoid.
 pub fn render(assessment: &Assessment) -> String {
     let mut lines = Vec::new();

@@ -10,6 +10,7 @@ pub mod import;
 pub mod launcher;
 pub mod observer;
 mod overlay;
+pub mod partition;
 pub mod paths;
 pub mod progress;
 pub mod resume;

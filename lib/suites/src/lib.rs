@@ -22,6 +22,7 @@ mod signature;
 #[cfg(test)]
 mod simulation;
 pub mod train;
+pub mod visit;
 pub mod why;
 
 pub use absences::ROLL_CALL;

@@ -125,3 +125,9 @@ fn the_guide_to_accepting_a_cluster() {
 fn the_guide_to_a_slow_node_or_link() {
     follow("slow.md");
 }
+
+#[test]
+#[ignore = "a whole session: tests/run the_guide --ignored"]
+fn the_guide_to_keeping_watch() {
+    follow("patrol.md");
+}

@@ -142,6 +142,7 @@ impl Scratch {
             "libsleepy_ranks.so",
             "perftest-stand-in",
             "rccl-tests-stand-in",
+            "synthetic-fleet",
             "synthetic-run",
         ]
         .map(|name| (BUILD.join(name), "target/debug"));

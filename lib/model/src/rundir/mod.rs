@@ -6,5 +6,6 @@ mod read;
 mod write;
 
 pub use layout::{FORMAT, is_file_of};
+pub(crate) use layout::{file_stem, read_bytes};
 pub use read::{RankFile, Run, Step};
 pub use write::{RankWriter, StepDir, expect, snapshot_path};

@@ -5,7 +5,10 @@ mod misses;
 mod names;
 mod sign_off;
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
+use cvs_judge::measures::Quantity;
 use cvs_judge::waiver::{self, Waiver};
 use cvs_judge::{Assessment, measures};
 use cvs_model::config::ConfigFile;
@@ -23,6 +26,9 @@ pub struct Criteria {
     pub waivers: Vec<Waiver>,
     pub sign_off: Option<SignOff>,
     pub baseline: Vec<baseline::Bar>,
+    /// What the ledger's sound nodes reach, less some room.
+    #[serde(skip)]
+    pub of_the_ledger: BTreeMap<Quantity, f64>,
 }
 
 impl Criteria {
@@ -31,6 +37,7 @@ impl Criteria {
             waivers: waiver::load(file, check_name)?,
             sign_off: SignOff::load(file)?,
             baseline: baseline::load(file)?,
+            of_the_ledger: BTreeMap::new(),
         })
     }
 
@@ -50,6 +57,7 @@ impl Criteria {
 
     pub(crate) fn has_a_limit(&self, suite: &str, test: &str) -> bool {
         self.baseline.iter().any(|bar| bar.is_of(suite, test))
+            || self.of_the_ledger.keys().any(|own| own.suite == suite && own.test == test)
             || self.sign_off.iter().any(|sign_off| sign_off.has_a_limit(suite, test))
     }
 
@@ -64,6 +72,7 @@ impl Criteria {
         Criteria {
             sign_off: later.sign_off.or(self.sign_off),
             baseline: if later.baseline.is_empty() { self.baseline } else { later.baseline },
+            of_the_ledger: later.of_the_ledger,
             ..self
         }
     }
@@ -82,11 +91,15 @@ impl Criteria {
     }
 
     pub(crate) fn apply(&self, steps: &[&Step], assessment: &mut Assessment) {
-        if !self.baseline.is_empty() || self.sign_off.is_some() {
+        if !self.baseline.is_empty() || self.sign_off.is_some() || !self.of_the_ledger.is_empty() {
             let (measures, mut held) =
                 (measures::of(assessment), Held { assessment, waivers: &self.waivers });
             baseline::apply(&self.baseline, &measures, &mut held);
             self.sign_off.iter().for_each(|sign_off| sign_off.apply(steps, &measures, &mut held));
+            for (quantity, limit) in &self.of_the_ledger {
+                let measured = measures.get_key_value(quantity);
+                measured.into_iter().for_each(|own| held.hold_to(*limit, "the ledger", "ledger.slow", own));
+            }
         }
     }
 }
