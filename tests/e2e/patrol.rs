@@ -241,5 +241,9 @@ fn a_simulated_month_finds_faults_for_little_node_time_and_drains_no_healthy_nod
         "{}",
         ran.stdout
     );
-    assert!(figure("node time spent: ") < 1.0, "{}", ran.stdout);
+    assert!(
+        figure("node time spent: ") < 1.0 && figure("nodes with no whole test in the last week: ") < 7.0,
+        "{}",
+        ran.stdout
+    );
 }

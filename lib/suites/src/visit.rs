@@ -339,6 +339,7 @@ pub fn of(run: Run, errand: Option<(&Errand, &Ledger)>, now: Time) -> Visit {
     let asked = errand.map_or(rungs(Level::Quick), |(errand, _)| {
         chain(&errand.rungs, errand.requests.iter().filter_map(|request| request.first())).cloned().collect()
     });
+    visit.is_of_a_part = !asked.is_superset(&rungs(Level::Quick));
     let (mut done, checks) = (reader.done(), assessment.checks.iter().into_group_map_by(|check| &check.node));
     for (node, mut own) in nodes.into_iter().filter(|(node, _)| !assessment.files.contains(node)) {
         own.done = done.remove(&node).unwrap_or_default();

@@ -146,6 +146,8 @@ impl<'a> Round<'a> {
         let (queue, partitions) = (jobs::queue(self.store)?, Partitions::ask()?);
         let mut members = partitions.named(Some(&self.partition))?.1.clone();
         service::list(&mut open.ledger, &members, ledger::now());
+        let known = open.ledger.nodes.iter_mut().filter(|(name, _)| partitions.states.contains_key(*name));
+        known.for_each(|(_, node)| node.listed = ledger::now());
         jobs::cancel_stale(&queue);
         jobs::collect(&mut open, &queue)?.iter().for_each(|visit| self.tell(visit));
         let errands = queue.keys().filter_map(|name| self.store.errand(name).ok().flatten());

@@ -156,11 +156,17 @@ impl<'a> Round<'a> {
         let is_urgent = |own: &Idle| suspicions.get(own.0).is_some_and(|requests| requests.is_empty());
         self.idle.sort_by_key(|own| (!is_urgent(own), own.1.owed.is_empty(), own.1.visited));
         let is_due = |own: &Idle| is_urgent(own) || !own.1.owed.is_empty() || is_rested(own.1);
+        // What it passed days ago is no part of today's test.
+        let goes_on =
+            |own: &Idle| !own.1.owed.is_empty() && !is_urgent(own) && now < own.1.visited + USUAL_REST;
+        let rungs_of = |own: &Idle<'a>| if goes_on(own) { &own.1.owed } else { &policy.rungs };
         let mut passed_over = BTreeSet::new();
         while let Some(first) =
             self.idle.iter().copied().find(|own| is_due(own) && !passed_over.contains(own.0))
         {
-            let fits = |own: &Idle| is_due(own) && is_alike(own.1, first.1);
+            let mut rungs = rungs_of(&first);
+            let fits =
+                |own: &Idle<'a>| is_due(own) && is_alike(own.1, first.1) && rungs_of(own) == rungs_of(&first);
             let count = self.idle.iter().filter(|own| fits(own)).count().min(self.room);
             let Some(mut group) = self.take(first.0).map(|first| vec![first]) else { return };
             let size = count.div_ceil(count.div_ceil(MOST_NODES_A_JOB));
@@ -175,19 +181,18 @@ impl<'a> Round<'a> {
                     self.most_novel(&group, head.iter().chain(rest.iter().filter(|_| is_open)).copied());
                 group.extend(next.and_then(|name| self.take(name)));
             }
-            let owed =
-                |own: &Idle| if own.1.owed.is_empty() { policy.rungs.clone() } else { own.1.owed.clone() };
-            let mut rungs = BTreeSet::from_iter(group.iter().flat_map(owed));
-            self.add_partners(&mut group, 1 + PARTNERS);
+            if !rungs.is_subset(&policy.rungs_alone) {
+                self.add_partners(&mut group, 1 + PARTNERS);
+            }
             if group.len() == 1 && rungs.is_disjoint(&policy.rungs_alone) {
                 if !is_rested(first.1) {
                     passed_over.insert(first.0);
                     self.room += 1;
                     continue;
                 }
-                rungs = policy.rungs.clone();
+                rungs = &policy.rungs;
             }
-            self.send(&group, Errand { source: Source::Patrol, rungs, ..Errand::default() });
+            self.send(&group, Errand { source: Source::Patrol, rungs: rungs.clone(), ..Errand::default() });
         }
     }
 }

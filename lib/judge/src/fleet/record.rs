@@ -34,9 +34,9 @@ pub fn visit(ledger: &mut Ledger, visit: &Visit) {
     }
     let of_rates = parts::record(ledger, visit);
     let faults = || visit.faults.iter().chain(&of_rates);
+    visit.nodes.iter().for_each(|(node, own)| progress(ledger, visit, node, own));
     troubles::record(ledger, visit, faults());
     for (node, own) in &visit.nodes {
-        progress(ledger, visit, node, own);
         let mut against = faults().filter(|fault| fault.nodes.contains(node)).peekable();
         let is_to_blame = against.clone().any(|fault| fault.kind.excludes_nodes());
         let (event, words) = match (against.peek(), &own.unknown) {
@@ -45,8 +45,10 @@ pub fn visit(ledger: &mut Ledger, visit: &Visit) {
             // A prolog runs before every job, and a job's end says nothing for its other nodes.
             _ if [Source::Check, Source::Why, Source::Note].contains(&visit.source) => continue,
             (None, Some(reason)) => (Event::Unknown, reason.clone()),
-            (None, None) if own.left.is_empty() => (Event::Pass, String::new()),
             (None, None) if own.done.is_empty() => (Event::Unknown, "no test came to its end".into()),
+            (None, None) if own.left.is_empty() || visit.source == Source::Patrol => {
+                (Event::Pass, String::new())
+            }
             (None, None) => (Event::Pass, format!("only {}", own.done.iter().join(", "))),
         };
         time_line::add(ledger, node, visit.time, visit.source, event, &words);
@@ -61,19 +63,22 @@ fn progress(ledger: &mut Ledger, visit: &Visit, name: &str, own: &NodeVisit) {
         let met = node.met.entry(leaf).or_default();
         *met = visit.time.max(*met);
     }
-    let has_had_all = own.left.is_empty() && !own.done.is_empty();
-    let counts = visit.source == Source::Patrol || (has_had_all && visit.source != Source::Retest);
+    let counts = match visit.source {
+        // The others are only partners in it.
+        Source::Patrol => !visit.is_of_a_part || !node.owed.is_empty(),
+        _ => !visit.is_of_a_part && own.left.is_empty() && !own.done.is_empty(),
+    };
     if !counts || visit.time <= node.visited {
         return;
     }
+    let left = if visit.is_of_a_part { &node.owed - &own.done } else { own.left.clone() };
     // A rung that fits in no job must not be tried in every round.
-    let goes_on = visit.source == Source::Patrol && !node.owed.is_empty();
-    let is_stuck = own.done.is_empty() || (goes_on && node.owed.is_disjoint(&own.done));
+    let is_stuck = own.done.is_empty() || (visit.is_of_a_part && left == node.owed);
     let stuck =
-        is_stuck.then(|| format!("its patrols had no time or no partner for {}", own.left.iter().join(", ")));
-    node.unknown = own.unknown.clone().or(stuck).or(node.unknown.take().filter(|_| goes_on));
-    node.owed = if is_stuck { Default::default() } else { own.left.clone() };
-    node.tested = if has_had_all { Some(visit.time) } else { node.tested };
+        is_stuck.then(|| format!("its patrols had no time or no partner for {}", left.iter().join(", ")));
+    node.unknown = own.unknown.clone().or(stuck).or(node.unknown.take().filter(|_| visit.is_of_a_part));
+    node.tested = if left.is_empty() && !is_stuck { Some(visit.time) } else { node.tested };
+    node.owed = if is_stuck { Default::default() } else { left };
     node.visited = visit.time;
 }
 

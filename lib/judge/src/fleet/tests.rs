@@ -52,6 +52,7 @@ fn visit(source: Source, time: Time, nodes: &str, faults: &[Fault]) -> Visit {
         id: time.to_string(),
         source,
         time,
+        is_of_a_part: source == Source::Retest,
         nodes: names(nodes).iter().map(own).collect(),
         faults,
         ..Visit::default()
@@ -288,6 +289,7 @@ fn jobs_that_died_make_a_suspect_and_drain_nobody() {
     let mut fleet = Fleet::of("n[1-4]");
     fleet.patrol(&[]).has(Source::Why, "n4", &died).has(Source::Why, "n4", &died);
     assert_eq!([fleet.exclude(), fleet.due(), fleet.round("n[3-4]", 9, DAY)], ["n4", "", "patrol n[3-4]"]);
+    assert_eq!(fleet.has(Source::Retest, "n[2-4]", &[]).exclude(), "n4");
     assert_eq!(fleet.patrol(&[]).exclude(), "");
     assert_eq!(fleet.has(Source::Why, "n4", &died).patrol(&[]).exclude(), "n4");
 }
@@ -307,21 +309,32 @@ fn a_round_takes_the_oldest_first_leaves_the_rested_and_finds_partners_for_a_lon
     assert_eq!(fleet.round("n[1-8]", 9, 0), "patrol n[1-4], patrol n[5-8]");
 }
 
+fn ends_with(done: &str, left: &str, is_of_a_part: bool) -> impl Fn(&mut Visit) {
+    move |visit| {
+        visit.is_of_a_part = is_of_a_part;
+        visit.nodes.values_mut().for_each(|own| (own.done, own.left) = (set(done), set(left)));
+    }
+}
+
 #[test]
-fn what_a_job_had_no_time_for_comes_next_and_what_never_fits_is_given_up() {
-    let ends_with = |done: &'static str| {
-        move |visit: &mut Visit| {
-            visit.nodes.values_mut().for_each(|own| (own.done, own.left) = (set(done), set("fabric")))
-        }
-    };
-    let mut fleet = Fleet::of("n[1-4]");
-    fleet.has_so(Source::Patrol, "n[1-4]", &[], ends_with("hostcheck health"));
+fn what_a_job_had_no_time_for_comes_next_and_completes_the_test_of_no_partner() {
+    let mut fleet = Fleet::of("n[1-6]");
+    fleet.has_so(Source::Patrol, "n[1-3]", &[], ends_with("health", "fabric", false));
+    let rungs = fleet.errands("n[1-6]", 9, DAY).into_iter().map(|own| (hostlist::fold(own.nodes), own.rungs));
     assert_eq!(
-        (&fleet.errands("n[1-4]", 9, DAY)[0].rungs, fleet.ledger.nodes["n1"].tested),
-        (&set("fabric"), None)
+        rungs.collect_vec(),
+        [("n[1-3]".into(), set("fabric")), ("n[4-6]".into(), set("fabric health"))]
     );
     assert_eq!(fleet.round("n1", 9, DAY), "");
-    fleet.has_so(Source::Patrol, "n[1-4]", &[], ends_with("hostcheck"));
+    fleet.has_so(Source::Patrol, "n[2-4]", &[], ends_with("fabric", "", true));
+    assert_eq!(view::assess(&fleet.ledger, fleet.now).good_nodes(), "n[2-3]");
+}
+
+#[test]
+fn a_rung_that_fits_in_no_job_is_given_up_and_shown() {
+    let mut fleet = Fleet::of("n[1-4]");
+    fleet.has_so(Source::Patrol, "n[1-4]", &[], ends_with("health", "fabric", false));
+    fleet.has_so(Source::Patrol, "n[1-4]", &[], ends_with("hostcheck", "fabric", true));
     assert_eq!(fleet.round("n[1-4]", 9, DAY), "");
     let unknowns = view::assess(&fleet.ledger, fleet.now).unknowns();
     assert_eq!(unknowns[0].summary, "its patrols had no time or no partner for fabric");

@@ -1,6 +1,6 @@
 //! A fault over time: when it is confirmed, what clears it, and who is a repeat offender.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_model::ledger::{DAY, Event, Fault, Ledger, Node, NodeVisit, Notice, Source, Time, Trouble, Visit};
 use cvs_model::part::{Cure, Kind};
@@ -159,13 +159,10 @@ fn fail(ledger: &mut Ledger, visit: &Visit, mut fault: Fault) {
     (trouble.fault, trouble.part, trouble.run_dir) = (fault, part, visit.run_dir.clone());
 }
 
-/// Whether the node had all of its level, and nothing in it is in doubt.
-fn is_whole(own: &NodeVisit) -> bool {
-    own.left.is_empty() && !own.done.is_empty() && own.unknown.is_none()
-}
+type Nodes = BTreeMap<String, Node>;
 
 /// Only the same checks, made later and under limits as strict, speak for a node.
-fn speaks_for(trouble: &Trouble, visit: &Visit, node: &String) -> bool {
+fn speaks_for(trouble: &Trouble, visit: &Visit, nodes: &Nodes, node: &String) -> bool {
     let (fault, Some(own)) = (&trouble.fault, visit.nodes.get(node)) else { return false };
     let since = trouble.repaired.unwrap_or(fault.time + 1);
     let is_passed = |check: &String| {
@@ -176,15 +173,18 @@ fn speaks_for(trouble: &Trouble, visit: &Visit, node: &String) -> bool {
     };
     let has_failed =
         || visit.faults.iter().any(|other| other.nodes.contains(node) && !other.has_passed_since);
+    let is_whole =
+        nodes.get(node).is_some_and(|node| node.tested == Some(visit.time) && node.unknown.is_none());
     // After a repair, the part that the check was of may be gone.
     let takes_the_level = fault.to_pass.is_empty() || trouble.repaired.is_some();
-    (takes_the_level && visit.time >= since && is_whole(own) && !has_failed())
+    (takes_the_level && visit.time >= since && is_whole && !has_failed())
         || (!fault.to_pass.is_empty() && fault.to_pass.iter().all(is_passed))
 }
 
-fn pass(trouble: &mut Trouble, visit: &Visit) {
+fn pass(trouble: &mut Trouble, visit: &Visit, nodes: &Nodes) {
     let seen = Vec::from_iter(visit.nodes.keys().filter(|node| trouble.witnesses.contains(*node)));
-    let good = BTreeSet::from_iter(seen.iter().copied().filter(|node| speaks_for(trouble, visit, node)));
+    let good =
+        BTreeSet::from_iter(seen.iter().copied().filter(|node| speaks_for(trouble, visit, nodes, node)));
     let is_to_blame = |node: &String| {
         let mut own =
             visit.faults.iter().filter(|fault| fault.kind.excludes_nodes() && fault.nodes.contains(node));
@@ -220,10 +220,10 @@ pub(super) fn record<'a>(ledger: &mut Ledger, visit: &Visit, faults: impl Iterat
         if trouble.visits.contains(&visit.id) {
             continue;
         }
-        pass(trouble, visit);
+        pass(trouble, visit, &ledger.nodes);
         // One that decided nothing is not made over and over.
         let is_its_retest = |own: &NodeVisit| match trouble.fault.requests.is_empty() {
-            true => visit.source == Source::Patrol,
+            true => visit.source == Source::Patrol && !visit.is_of_a_part,
             false => visit.source == Source::Retest && own.left.is_empty(),
         };
         let tried =

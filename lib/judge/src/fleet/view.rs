@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cvs_model::ledger::{DAY, Fault, Ledger, Node, Time, Trouble, date};
 use cvs_model::part::Kind;
 use cvs_model::text::{counted, figure};
+use itertools::Itertools;
 
 use super::{parts, troubles};
 use crate::measures::Quantity;
@@ -96,15 +97,21 @@ pub fn worsening(ledger: &Ledger) -> Vec<Worsening<'_>> {
             let finding = warning("ledger.rising_errors", format!("{SUITE}/counters"), summary, advice);
             all.push(Worsening { finding, figure: None });
         }
-        for (quantity, points) in
-            part.figures.iter().filter_map(|(index, own)| Some((quantities.get(*index)?, own)))
-        {
-            let Some((then, now)) = parts::decline(quantity, points) else { continue };
+        let declines = part.figures.iter().filter_map(|(index, points)| {
+            let quantity = quantities.get(*index)?;
+            parts::decline(quantity, points).map(|(then, now)| (quantity, points, then, now))
+        });
+        let declines = declines
+            .sorted_by(|a, b| a.0.worsening(a.2, a.3).total_cmp(&b.0.worsening(b.2, b.3)))
+            .collect_vec();
+        if let Some((&(quantity, points, then, now), others)) = declines.split_last() {
             let (days, percent) =
                 ((points[points.len() - 1].0 - points[0].0).div_ceil(DAY), 100.0 * (now / then - 1.0));
             let (then, now, days) = (figure(then), figure(now), counted(days as usize, "day"));
             let summary =
                 format!("{quantity} went from {then} to {now} {} ({percent:+.0}%) in {days}", quantity.unit);
+            let more = format!(", and so did {}", counted(others.len(), "other figure"));
+            let summary = if others.is_empty() { summary } else { summary + &more };
             let advice = "See what has changed on the node since, and look at its cooling and its cables.";
             let finding =
                 warning("ledger.decline", format!("{}/{}", quantity.suite, quantity.test), summary, advice);

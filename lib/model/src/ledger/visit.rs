@@ -75,6 +75,8 @@ pub struct Visit {
     /// When its last step began.
     pub time: Time,
     pub run_dir: Option<String>,
+    /// It was asked for only some rungs of the level.
+    pub is_of_a_part: bool,
     pub nodes: BTreeMap<String, NodeVisit>,
     pub faults: Vec<Fault>,
     /// What the figures are of.

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use cvs_judge::fleet::plan::{self, Policy};
 use cvs_judge::fleet::service::{self, Cap, Member, OUR_MARK};
-use cvs_judge::fleet::{record, troubles};
+use cvs_judge::fleet::{record, troubles, view};
 use cvs_model::ledger::{self, DAY, Errand, HOUR, Ledger, Source, Store, Time, Visit};
 use cvs_suites::registry::Level;
 use rand::RngExt;
@@ -230,6 +230,8 @@ fn main() -> Result<()> {
     println!("found: {}", spread(&mut tally.hours_to_find));
     println!("drained: {}", spread(&mut tally.hours_to_drain));
     println!("node time spent: {:.2}%", 100.0 * tally.seconds_of_nodes as f64 / all_time);
+    let doubted = ledger.nodes.values().filter(|node| view::doubt(node, end).is_some());
+    println!("nodes with no whole test in the last week: {}", doubted.count());
     println!("healthy nodes drained: {}", tally.healthy_drained);
     println!("healthy nodes called repeat offenders: {}", named.len());
     println!("faulty nodes that passed a proof: {}", tally.returned_faulty);

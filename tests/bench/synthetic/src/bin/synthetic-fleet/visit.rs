@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cvs_judge::fleet::plan::USUAL_MINUTES;
 use cvs_judge::{Kind, schedule};
 use cvs_model::ledger::{Counters, Errand, Fault, Measure, NodeVisit, PartVisit, Pass, Source, Time, Visit};
+use cvs_suites::registry::Level;
 use rand::RngExt;
 
 use crate::cluster::Cluster;
@@ -123,6 +124,7 @@ pub fn of(cluster: &mut Cluster, errand: &Errand, now: Time) -> (Visit, Time) {
     };
     let (time, id) = (now + seconds.min(limit), format!("{now} {}", errand.nodes[0]));
     let mut visit = Visit { id, source: errand.source, time, measures: measures(), ..Visit::default() };
+    visit.is_of_a_part = !asked.is_superset(&cvs_suites::visit::rungs(Level::Quick));
     let pairs = Vec::from_iter(
         schedule::quick_pairs(&Vec::from_iter(0..count as u32)).filter(|_| done.contains("fabric")),
     );
