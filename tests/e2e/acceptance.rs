@@ -47,7 +47,7 @@ fn a_chain_survives_the_death_of_its_batch_host_and_shrinks_to_the_rest() {
     let Some(scratch) = lab::scratch() else { return };
     equip(&scratch);
     let script = "slurm-lab slow node03 30
-        $AS_USER cvs submit hostcheck fabric rccl -w 'node[01-05]' -p lab --level quick --out run --config lab.json --timeout 20 || exit
+        $AS_USER cvs submit hostcheck fabric rccl -w 'node[01-05]' -p lab --level quick --out run --state state --config lab.json --timeout 20 || exit
         until ls run/steps/fabric-*/plan.json &>/dev/null; do [ -n \"$(squeue -h)\" ] || exit; sleep 0.05; done
         slurm-lab kill node01; cvs status run; scontrol update nodename=node01 state=down reason=test
         until grep -qs ^Report: run/report.log || [ -z \"$(squeue -h -t PD,R)\" ]; do sleep 0.2; done; tail -n 40 run/*.log";
@@ -57,6 +57,7 @@ fn a_chain_survives_the_death_of_its_batch_host_and_shrinks_to_the_rest() {
         .says("PENDING (Dependency)")
         .says("Report: ");
     assert_eq!(scratch.sh("cvs-report run --exclude").stdout, "node[01,03]\n", "{}", ran.stdout);
+    assert_eq!(scratch.sh("cvs-report state --exclude").stdout, "node[01,03]\n");
     assert_eq!(
         node_statuses(&scratch.report("run")),
         ["fail", "pass", "fail", "pass", "pass"],

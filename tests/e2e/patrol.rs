@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::tree::{Tree, gpu};
 use crate::support::{Ran, Scratch, checkout, lab, node_statuses, places};
 
 /// `step WORDS` marks a place in the output, and `until_so TEST` waits.
@@ -221,6 +222,23 @@ fn a_run_feeds_the_ledger_and_one_node_alone_has_not_had_its_whole_test() {
     let entry = scratch.sh("cvs patrol --state state -p gpu --drain --notify 'mail -s cvs ops' --print-scrontab | sed \"s|$PWD|.|g\"").stdout;
     let command = "./target/debug/cvs patrol --state=./state --partition=gpu --notify='mail -s cvs ops' --max-nodes=32 --minutes=10 --rest=72 --drain --max-drained='5%'";
     assert!(entry.ends_with(&format!("#SCRON --partition=gpu\n*/10 * * * * {command}\n")), "{entry}");
+}
+
+#[test]
+fn a_gpu_with_uncorrectable_errors_takes_them_to_another_node_though_a_reboot_hides_them() {
+    let scratch = Scratch::new();
+    let tree = Tree::healthy(&scratch, "tree");
+    let after = |node: &str, third: &str, errors: u32| {
+        (0..8).for_each(|slot| tree.set(&gpu(slot, "serial_number"), format!("{node}-{slot}")));
+        tree.set(&gpu(3, "serial_number"), third);
+        tree.set(&gpu(3, "ras/umc_err_count"), format!("ue: {errors}\nce: 0\nde: 0"));
+        // The ledger counts in seconds.
+        let check = format!("sleep 1; rm -rf run; cvs-hostcheck --brief --root tree --node {node} --out run");
+        scratch.sh(&format!("{check}; cvs record run --state state")).exits(0);
+        scratch.sh("cvs-report state --exclude").stdout
+    };
+    assert_eq!([after("n1", "BAD1", 2), after("n1", "BAD1", 0)], ["n1\n", "n1\n"]);
+    assert_eq!([after("n1", "NEW2", 0), after("n2", "BAD1", 0)], ["", "n2\n"]);
 }
 
 #[test]

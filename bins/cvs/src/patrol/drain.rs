@@ -53,7 +53,7 @@ pub fn within(cap: Cap, node: &String, reason: &str, partition: Option<&String>)
     };
     // All nodes may run their checks in the same second. Each counts again, and steps back if it is one too many.
     match look()? {
-        (..0, Some(now)) if now == reason.trim() => {
+        (..0, Some(now)) if now.starts_with(OUR_MARK) => {
             child::answer(&partition::undrain(node, false), QUERY_DEADLINE).map(|_| false)
         }
         _ => Ok(true),
