@@ -1,6 +1,8 @@
 #!/bin/bash
 # Submits host checks, the fabric test, RCCL and the report as a chain of jobs, into one run directory.
 # Copy it and edit the list of jobs. $CVS_CONFIG names a config, and $CVS_PROFILE a profile for RCCL.
+# A copy outside the checkout needs $CVS_SHARE, the path of share/. Slurm drops a job that cannot end by
+# $CVS_DEADLINE (default now+24hours), so a node that stays down delays the report by at most that long.
 #
 #   sbatch/chain.sh NODES RUN_DIR [FLAGS FOR sbatch]
 #   sbatch/chain.sh 'node[01-08]' ~/acceptance -p PARTITION -A ACCOUNT

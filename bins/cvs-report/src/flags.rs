@@ -75,7 +75,7 @@ pub struct Input {
     #[arg(value_name = "RUN_DIR", required = true)]
     pub run_dirs: Vec<PathBuf>,
 
-    /// Judge by these limits in place of those that the run had
+    /// Judge by this config's limits and host section in place of the run's, and add its waivers
     #[arg(long, visible_alias = "config_file", value_name = "FILE")]
     pub config: Option<PathBuf>,
 

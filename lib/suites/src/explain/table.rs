@@ -49,7 +49,7 @@ pub(super) const TABLE: &[Entry] = &[
      "A patrol takes only idle nodes. Give a node that is never idle a turn with `cvs submit --state`, and a drained one with `cvs prove`."),
 
     (&["doctor.steps"], "Slurm's `srun` refuses our steps, so nothing can be run.",
-     "A step was tried on the job's first and last nodes, and worked on none.", "Read srun's words in the finding. Ask for whole nodes with `--exclusive`."),
+     "A step was tried on the job's first and last nodes, and worked on none.", "Try `srun hostname` in the job. `cvs run hostcheck --dry-run` shows our flags."),
     (&["doctor.cpus"], "The job has too few CPUs to measure with. The acceptance runs only the host checks.",
      "A step got one CPU, or fewer CPUs than the node has GPUs.", "Ask for whole nodes with `--exclusive`, as the job scripts do."),
     (&["doctor.gpus"], "The job was given none of its nodes' GPUs. The acceptance runs only the fabric test.",
@@ -225,7 +225,7 @@ pub(super) const TRAINING: OfCases = [
 ];
 
 pub(super) const NO_RESULT: OfCases = [
-    "This test gave no result that could be judged, on the parts that are named.",
+    "This test could not be judged on the parts that are named. A failure in it has another code, such as `fabric.slow`, which the end of the summary gives.",
     "It could not run there, or did not end, or its speed had no limit and no peer to be held to. None of those is a pass.",
     "Read the reason in the report. Mend that, or give a limit, and run `cvs run --resume --out RUN_DIR`.",
 ];
