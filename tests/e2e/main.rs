@@ -3,6 +3,7 @@
 mod acceptance;
 mod as_in_cvs;
 mod bad_input;
+mod causes;
 mod diagnosis;
 mod doctor;
 mod every_day;

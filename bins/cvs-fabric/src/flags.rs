@@ -104,7 +104,8 @@ impl Flags {
     pub fn settings(&self) -> Result<(Settings, Vec<String>)> {
         let bare = Settings { focus: self.focus.clone(), rail: self.rail.clone(), ..Settings::default() };
         self.config.check()?;
-        let (of_file, notes) = self.common.run.load(Config::load, SUITE)?;
+        let (of_file, site_rows, notes) =
+            self.common.run.load_with_rows(|file: &_| Ok(Config::load(file)?.map(Some)), SUITE)?;
         let mut settings = self.config.over(of_file.iter().fold(bare, |bare, config| config.over(bare)));
         let is_of_this_part =
             |test: &Test| test.runs_on_a_rail() == self.rail.is_some() && *test != Test::AllRails;
@@ -118,6 +119,6 @@ impl Flags {
         if self.selected && has_our_pairs && settings.tests.contains(&Test::Bandwidth) {
             settings.tests.push(Test::AllRails);
         }
-        Ok((settings, notes))
+        Ok((Settings { site_rows, ..settings }, notes))
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use cvs_launch::flags::{MeasureFlags, seconds};
 use cvs_model::config::value;
+use cvs_model::site_row::SiteRow;
 use cvs_suites::health::Config;
 use cvs_suites::health::cases::{self, BURN_IN, QUICK};
 
@@ -89,7 +90,7 @@ impl Flags {
         if names.is_empty() { vec![QUICK.into()] } else { names }
     }
 
-    pub fn options(&self, mut config: Config) -> Options {
+    pub fn options(&self, mut config: Config, site_rows: Vec<SiteRow>) -> Options {
         let is_burn_in =
             self.names().iter().filter_map(|name| cases::group(name)).any(|own| own.names[0] == BURN_IN);
         config.limits.btol = self.btol.or(config.limits.btol);
@@ -102,6 +103,7 @@ impl Flags {
             sudo: self.sudo,
             is_dry_run: self.common.run.dry_run,
             config,
+            site_rows,
         }
     }
 }

@@ -30,13 +30,17 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags) -> Result<u8> {
-    let (mut config, notes) = flags.import.run.load_or_default(Config::load, SUITE)?;
+    let (mut config, site_rows, notes) = flags.import.run.load_with_rows(Config::load, SUITE)?;
     config.limits.btol = flags.btol.or(config.limits.btol);
     let mut runs = Runs::default();
     for path in flags.import.files() {
-        for (source, reader) in
-            saved_log::read(stream_file(path)?, path, Ranks::Apart, Reader::default, Reader::read)?
-        {
+        for (source, reader) in saved_log::read(
+            stream_file(path)?,
+            path,
+            Ranks::Apart,
+            || Reader::default().with_rows(&site_rows),
+            Reader::read,
+        )? {
             for (case, transcript) in reader.finish() {
                 let node = runs.claim(import::name_of(path, &source), &source, &case);
                 let title = format!("{node}: {case}");

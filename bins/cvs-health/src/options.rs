@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use cvs_model::site_row::SiteRow;
 use cvs_suites::health::Config;
 
 pub struct Options {
     pub config: Config,
+    pub site_rows: Vec<SiteRow>,
     /// Of the built-in check.
     pub duration: Duration,
     pub matrix: u32,

@@ -57,14 +57,20 @@ fn sample(options: &Options) -> Sample {
     snapshot::take_here(options.timeout.min(READS), true, options.sudo)
 }
 
-fn now(sample: &Sample) -> Now<'_> {
-    Now { host: &sample.host, nic_counters: &sample.nic_counters, log: &sample.log, ignored: &[] }
+fn now<'a>(sample: &'a Sample, options: &'a Options) -> Now<'a> {
+    Now {
+        host: &sample.host,
+        nic_counters: &sample.nic_counters,
+        log: &sample.log,
+        ignored: &[],
+        site_rows: &options.site_rows,
+    }
 }
 
 pub fn run(flags: &Flags) -> Result<u8> {
     let run_dir = flags.common.run.run_dir();
-    let (config, notes) = flags.common.run.load_or_default(health::Config::load, SUITE)?;
-    let (options, selected) = (&flags.options(config), cases::select(&flags.names()));
+    let (config, site_rows, notes) = flags.common.run.load_with_rows(health::Config::load, SUITE)?;
+    let (options, selected) = (&flags.options(config, site_rows), cases::select(&flags.names()));
     options.config.check_filled(&Vec::from_iter(selected.iter().map(|(case, _)| case.tool)), false)?;
     let claim = Claim { suite: SUITE, node: None, step: flags.common.step.clone(), timeout: READS };
     let identity = Identity::find(claim, None, &run_dir)?;
@@ -151,7 +157,7 @@ fn run_cases(
     let tools = Tools { options, model: &model, rvs_variant, versions: Vec::new(), scratch };
     // TransferBench opens the GPUs to answer.
     let tools = &tools.with_versions_of(cases.iter().filter(|_| !is_wedged).map(|(case, _)| case.tool));
-    let snapshot = now(&first).snapshot();
+    let snapshot = now(&first, options).snapshot();
     let mut session = Session { tools, identity, step, writer, gpus, visible, snapshot, deadline, is_wedged };
     cases.iter().try_for_each(|&(case, wish)| session.run_case(case, wish))?;
     session.writer.finish()
@@ -192,8 +198,8 @@ impl Session<'_> {
         // First, so that a case which is on record as done has its errors on record too.
         if !matches!(burn_in.ending, Ending::NotRun(_) | Ending::Skipped(_)) {
             let after = sample(self.tools.options);
-            let before = std::mem::replace(&mut self.snapshot, now(&after).snapshot());
-            let seen = Seen::Changes(now(&after).changes_since(&before, false));
+            let before = std::mem::replace(&mut self.snapshot, now(&after, self.tools.options).snapshot());
+            let seen = Seen::Changes(now(&after, self.tools.options).changes_since(&before, false));
             let observation =
                 Observation { node: self.identity.node.clone(), during: burn_in.case.clone(), seen };
             self.writer.append(&Record::Snapshot(Box::new(observation)))?;

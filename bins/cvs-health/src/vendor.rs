@@ -39,7 +39,8 @@ pub fn run(
     mut raw: Log,
 ) -> (Ending, Transcript) {
     let (addresses, started) = (addresses(tools, case.tool, order), Instant::now());
-    let (mut reader, mut directory) = (Reader::of_run(case.tool, recipe.expected.clone()), None);
+    let (mut reader, mut directory) =
+        (Reader::of_run(case.tool, recipe.expected.clone()).with_rows(&tools.options.site_rows), None);
     tools.version(case.tool).inspect(|version| raw.add(&format!("# {version}")));
     raw.add(&format!("$ {}", shell_line(&recipe.command)));
     let mut child = Child::start(&recipe.command);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use cvs_launch::flags::{MeasureFlags, seconds};
 use cvs_launch::identity::Claim;
+use cvs_model::site_row::SiteRow;
 use cvs_suites::hostcheck::proper_name;
 
 const EXAMPLES: &str = "\
@@ -46,6 +47,10 @@ pub struct Flags {
     /// For a prolog or HealthCheckProgram: print one line, save nothing unless --out is given, and end by the time-out whatever happens
     #[arg(long, conflicts_with = "dry_run")]
     pub brief: bool,
+
+    /// Send to `cvs why` what the node shows of a job that ran between these times, in seconds since 1970.
+    #[arg(long, hide = true, num_args = 2)]
+    pub during: Vec<u64>,
 
     /// The time for all reads; one read gets a sixth of it
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
@@ -102,6 +107,10 @@ pub struct SnapshotFlags {
     /// The step of the suite that asks. It gets the observation on standard output, and saves and judges it.
     #[arg(long, hide = true)]
     pub step: Option<String>,
+
+    /// One of the site's rows of the catalogue, as JSON.
+    #[arg(long, hide = true, value_parser = |text: &str| serde_json::from_str::<SiteRow>(text))]
+    pub cause: Vec<SiteRow>,
 
     /// Start anew, whatever snapshot is there.
     #[arg(long, hide = true)]

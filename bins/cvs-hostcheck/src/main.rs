@@ -1,6 +1,7 @@
 //! `cvs-hostcheck`: reads this node, saves what it saw, and gives the node's own verdict.
 
 mod brief;
+mod during;
 mod flags;
 mod nvml;
 mod show;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         let outcome = match &flags.command {
             Some(Command::Snapshot(flags)) => snapshot::run(flags),
             None if flags.brief => brief::run(&flags),
+            None if let [start, end] = flags.during[..] => during::run(&flags, start, end),
             None => run(&flags),
         };
         outcome.unwrap_or_else(|error| ended(terminal::complain(&error, terminal::BAD_USAGE)))

@@ -45,7 +45,7 @@ pub fn run(flags: &SnapshotFlags) -> Result<Finished> {
         deadline: flags.timeout,
     });
     let Sample { host, nic_counters, log, .. } = &sample;
-    let now = Now { host, nic_counters, log, ignored: &flags.dmesg_ignore };
+    let now = Now { host, nic_counters, log, ignored: &flags.dmesg_ignore, site_rows: &flags.cause };
     let seen = match &before {
         Some(before) => Seen::Changes(now.changes_since(before, flags.ecc)),
         None => Seen::Baseline(Description {

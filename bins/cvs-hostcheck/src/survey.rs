@@ -18,9 +18,10 @@ pub fn look(request: Request, settings: &Settings) -> Survey {
     let is_due = |check: &str| is_live && settings.checks.iter().any(|name| name == check);
     let site_checks = if is_due(hostcheck::SITE_CHECKS) { &settings.host.site_checks[..] } else { &[] };
     let site = site::start(site_checks, request.deadline);
-    let ignored = settings.host.dmesg_ignore.clone();
-    let mut survey =
-        survey::survey(request, move |log| kernel_log::classify(&log.source, &log.text, &ignored));
+    let (ignored, site_rows) = (settings.host.dmesg_ignore.clone(), settings.site_rows.clone());
+    let mut survey = survey::survey(request, move |log| {
+        kernel_log::classify(&log.source, &log.text, &ignored, &site_rows)
+    });
     // The library wakes each GPU, which can take seconds.
     if let (Ok(gpus), true) = (&mut survey.host.gpus, hostcheck::NEED_NVML.into_iter().any(is_due)) {
         survey.left_a_read_blocked |= nvml::read_into(gpus, deadline);
@@ -41,8 +42,8 @@ pub fn settings(flags: &Flags) -> Result<(Settings, Vec<String>)> {
         settings.waivers = cvs_judge::waiver::load(file, cvs_suites::criteria::check_name)?;
         Config::load(file)
     };
-    let (host, notes) = flags.common.run.load_or_default(load, "host")?;
-    settings.host = host;
+    let (host, site_rows, notes) = flags.common.run.load_with_rows(load, "host")?;
+    (settings.host, settings.site_rows) = (host, site_rows);
     let named = CHECKS.iter().map(|check| check.name.to_string()).filter(|name| flags.only.contains(name));
     settings.checks = if flags.only.is_empty() { hostcheck::usual(&settings.host) } else { named.collect() };
     Ok((settings, notes))

@@ -163,8 +163,13 @@ impl<'a> CaseRunner<'a> {
         }
         let sample = local_node::sample(self.local.flags, true);
         self.ranks.progress();
-        let now =
-            Now { host: &sample.host, nic_counters: &sample.nic_counters, log: &sample.log, ignored: &[] };
+        let now = Now {
+            host: &sample.host,
+            nic_counters: &sample.nic_counters,
+            log: &sample.log,
+            ignored: &[],
+            site_rows: self.local.site_rows,
+        };
         let seen = Seen::Changes(now.changes_since(&self.snapshot.replace(now.snapshot())?, false));
         let node = step.plan.endpoints[rank as usize].node.clone();
         Some(Record::Snapshot(Observation { node, during: during.into(), seen }.into()))

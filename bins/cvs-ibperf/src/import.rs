@@ -49,13 +49,19 @@ fn case_of(transcript: &Transcript) -> Case {
 }
 
 pub fn run(flags: &Flags) -> Result<u8> {
-    let (config, notes) = flags.import.run.load_or_default(Config::load, SUITE)?;
+    let (config, site_rows, notes) = flags.import.run.load_with_rows(Config::load, SUITE)?;
     let of_file = config.limits();
     let limits = Limits { btol: flags.btol.or(of_file.btol), ltol: flags.ltol.or(of_file.ltol), ..of_file };
     let mut settings = Settings { limits, is_import: true, ..Settings::default() };
     let mut runs = Runs::default();
     for path in flags.import.files() {
-        let readers = saved_log::read(stream_file(path)?, path, Ranks::Apart, Reader::default, Reader::read)?;
+        let readers = saved_log::read(
+            stream_file(path)?,
+            path,
+            Ranks::Apart,
+            || Reader::new(&site_rows),
+            Reader::read,
+        )?;
         let of_each = |(origin, reader): (_, Reader)| std::iter::repeat(origin).zip(reader.finish());
         for (origin, transcript) in readers.into_iter().flat_map(of_each) {
             let (index, case) = (settings.cases.len(), case_of(&transcript));

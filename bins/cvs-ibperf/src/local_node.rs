@@ -8,6 +8,7 @@ use cvs_gpu::Device;
 use cvs_launch::task;
 use cvs_model::host::Host;
 use cvs_model::perftest::Way;
+use cvs_model::site_row::SiteRow;
 use cvs_node::child::CommandLine;
 use cvs_node::snapshot::{self, Sample};
 use cvs_node::{interfaces, placement};
@@ -24,6 +25,7 @@ const HIDDEN_GPUS: &str = "If the job hides the GPUs, add --gpus-per-node to it"
 pub struct LocalNode<'a> {
     pub flags: &'a Flags,
     pub config: &'a Config,
+    pub site_rows: &'a [SiteRow],
     pub node_nics: NodeNics,
     pub perftest: Result<Perftest, String>,
     pub cpus: Vec<usize>,
@@ -35,11 +37,12 @@ pub fn sample(flags: &Flags, ethtool: bool) -> Sample {
 }
 
 impl<'a> LocalNode<'a> {
-    pub fn survey(flags: &'a Flags, config: &'a Config) -> LocalNode<'a> {
+    pub fn survey(flags: &'a Flags, config: &'a Config, site_rows: &'a [SiteRow]) -> LocalNode<'a> {
         let host = sample(flags, false).host;
         let mut local = LocalNode {
             flags,
             config,
+            site_rows,
             node_nics: nics::of_node(&task::node_name(), &host, config),
             perftest: Perftest::find(flags.perftest_dir.as_ref(), config, grace(flags)),
             cpus: task::cpus(),

@@ -38,11 +38,12 @@ fn run(flags: &Flags) -> Result<u8> {
         say(&CASES.map(|(name, about)| format!("{name:<30}{about}\n")).concat());
         return Ok(0);
     }
-    let (of_file, notes) = flags.common.run.load_or_default(Config::load, SUITE)?;
+    let (of_file, site_rows, notes) = flags.common.run.load_with_rows(Config::load, SUITE)?;
     let config = flags.config.clone().or(of_file);
     if flags.common.run.dry_run {
-        let describe =
-            |ranks: Option<u32>| Ok(setup::describe(&LocalNode::survey(flags, &config), ranks.unwrap_or(1)));
+        let describe = |ranks: Option<u32>| {
+            Ok(setup::describe(&LocalNode::survey(flags, &config, &site_rows), ranks.unwrap_or(1)))
+        };
         return world::dry_run(&notes, describe);
     }
 
@@ -56,7 +57,7 @@ fn run(flags: &Flags) -> Result<u8> {
     }
     let mut step = JointStep::announce(&flags.common, SUITE, None)?;
     step.plan.notes = notes;
-    let local = LocalNode::survey(flags, &config);
+    let local = LocalNode::survey(flags, &config, &site_rows);
     let ranks = Ranks::join(watchdog, flags.common.step.is_some())?;
     match Setup::agree(&ranks, &local, step).and_then(|setup| Ok((setup.step.open(&ranks, &writer)?, setup)))
     {

@@ -192,7 +192,7 @@ impl Runner<'_> {
             .expect(Awaited::End, self.allowance());
         let _ = placement::pin(&self.local.cpus);
         (end.side.wanted_gpu_memory, end.side.way) = (way.is_some(), way.unwrap_or_default());
-        end.reader = Reader::default();
+        end.reader = Reader::new(self.local.site_rows);
     }
 
     fn tend(&mut self, end: &mut End) -> Result<()> {

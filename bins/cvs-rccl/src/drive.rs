@@ -32,7 +32,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
         host = hostcheck::Config::load(file)?.unwrap_or_default();
         Config::load(file)
     };
-    let (config, notes) = flags.common.run.load_or_default(load, SUITE)?;
+    let (config, site_rows, notes) = flags.common.run.load_with_rows(load, SUITE)?;
     notes.iter().for_each(warn);
 
     let (job, is_dry) = (flags.driver.allocation()?, flags.common.run.dry_run);
@@ -40,7 +40,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
         !is_dry && job.as_ref().is_none_or(|job| job.all_nodes().contains(&task::node_name()));
     let site = Site::find(flags.tests_dir.as_ref(), flags.mpirun_flags.as_deref(), &config, is_a_test_node)?;
     let job = job.or_else(|| is_dry.then(|| supposed_job(&config)));
-    let request = Request { flags, config: &config, site, allocation: job.as_ref() };
+    let request = Request { flags, config: &config, site_rows: &site_rows, site, allocation: job.as_ref() };
     if is_dry {
         return dry_run(&request);
     }
@@ -66,7 +66,7 @@ pub fn run(flags: &Flags) -> Result<u8> {
         run_dir: &run_dir,
         allocation: job.as_ref(),
         timeout: request.patience(),
-        snapshot_flags: snapshot_flags.chain(ignored).collect(),
+        snapshot_flags: snapshot_flags.chain(ignored).chain(cvs_model::site_row::flags(&site_rows)).collect(),
         judge: cvs_suites::assess_step,
     };
     driver.run(|session| measure(session, &request, &results, notes))

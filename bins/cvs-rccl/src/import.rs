@@ -31,10 +31,11 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags) -> Result<u8> {
-    let (config, notes) = flags.import.run.load_or_default(Config::load, SUITE)?;
+    let (config, site_rows, notes) = flags.import.run.load_with_rows(Config::load, SUITE)?;
     let (mut cases, mut runs) = (Vec::new(), Runs::default());
     for path in flags.import.files() {
-        let mut saved = any_file::read(text::stream_file(path)?, path, flags.collective.as_deref())?.runs;
+        let mut saved =
+            any_file::read(text::stream_file(path)?, path, flags.collective.as_deref(), &site_rows)?.runs;
         saved.extend(saved.is_empty().then(Saved::default));
         let (name, has_several) = (path.display().to_string(), saved.len() > 1);
         for (Saved { transcript, setting, origin: source, .. }, number) in saved.into_iter().zip(1..) {

@@ -27,7 +27,6 @@ use crate::plan::Request;
 const MOST_ERROR_BYTES: usize = 16 << 10;
 
 /// The output of one group of nodes.
-#[derive(Default)]
 struct Listener {
     log: Log,
     reader: Reader,
@@ -61,7 +60,10 @@ pub fn run(
         Ok(command) => command,
         Err(ending) => return groups.iter().map(|group| not_made(case, group, ending.clone())).collect(),
     };
-    let listener = |group| Listener { log: Log::at(log_of(group)), ..Listener::default() };
+    let listener = |group| {
+        let reader = Reader::default().with_rows(request.site_rows);
+        Listener { log: Log::at(log_of(group)), reader, status: None }
+    };
     let mut listeners = Vec::from_iter(groups.iter().map(listener));
     let is_relayed = request.allocation.is_some() && !request.is_between_nodes();
     let index_of = BTreeMap::from_iter(groups.iter().map(|group| group[0].as_str()).zip(0..));

@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use cvs_launch::launcher::Launcher;
 use cvs_launch::slurm::Allocation;
 use cvs_launch::{task, topology};
+use cvs_model::site_row::SiteRow;
 use cvs_model::snapshot::Description;
 use cvs_model::text::counted;
 use cvs_suites::rccl::Config;
@@ -21,6 +22,7 @@ use crate::site::Site;
 pub struct Request<'a> {
     pub flags: &'a Flags,
     pub config: &'a Config,
+    pub site_rows: &'a [SiteRow],
     pub site: Site,
     pub allocation: Option<&'a Allocation>,
 }

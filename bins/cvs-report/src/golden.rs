@@ -37,7 +37,7 @@ struct Side {
 
 impl Side {
     fn load(path: &Path) -> Result<Side> {
-        let file = any_file::read(text::stream_file(path)?, path, None)?;
+        let file = any_file::read(text::stream_file(path)?, path, None, &[])?;
         let lone_nodes = BTreeSet::from_iter(file.runs.iter().filter_map(lone_node));
         let mut rows: BTreeMap<Name, Vec<_>> = BTreeMap::new();
         for run in &file.runs {

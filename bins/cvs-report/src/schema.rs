@@ -3,6 +3,7 @@
 use anyhow::Result;
 use cvs_judge::Waiver;
 use cvs_model::config::{Object, Schema};
+use cvs_model::site_row::{self, SiteRow};
 use cvs_suites::criteria::SignOff;
 use cvs_suites::criteria::baseline::Bar;
 use cvs_suites::registry::SUITES;
@@ -18,6 +19,10 @@ fn of_configs() -> Value {
         .with_each::<Vec<Waiver>>([(
             "waivers",
             "A list of known troubles that you accept. Each needs a `reason`, and at least one other key.",
+        )])
+        .with_each::<Vec<SiteRow>>([(
+            site_row::SECTION,
+            "A list of failures that your site knows. Each needs a `name`, a `pattern` and `advice`.",
         )])
         .with_each::<SignOff>([("sign_off", "What was bought, in the file of `--sign-off`.")])
         .with(["baseline"], baseline);

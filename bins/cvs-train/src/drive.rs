@@ -32,8 +32,9 @@ const USUAL_STEPS: u64 = 30;
 
 pub fn run(flags: &Flags) -> Result<u8> {
     let run_dir = std::path::absolute(flags.common.run.run_dir())?;
-    let (config, notes) = plan::load(&flags.common.run)?;
-    let request = Request::new(&flags.choice, &flags.common.run, config)?;
+    let (config, site_rows, notes) = plan::load(&flags.common.run)?;
+    let mut request = Request::new(&flags.choice, &flags.common.run, config)?;
+    request.site_rows = site_rows;
     let steps = flags.steps.or(request.config.steps.map(u64::from)).unwrap_or(USUAL_STEPS);
     ensure!(
         steps >= FEWEST_STEPS,
@@ -47,7 +48,8 @@ pub fn run(flags: &Flags) -> Result<u8> {
         return Ok(0);
     }
     let watched = [("--sudo", flags.sudo), ("--nic-counters", request.config.verify_network_errors)];
-    let snapshot_flags = watched.into_iter().filter(|flag| flag.1).map(|flag| flag.0.into()).collect();
+    let snapshot_flags = watched.into_iter().filter(|flag| flag.1).map(|flag| flag.0.into());
+    let snapshot_flags = snapshot_flags.chain(cvs_model::site_row::flags(&request.site_rows)).collect();
     let (allocation, judge) = (job.as_ref(), cvs_suites::assess_step);
     Driver {
         suite: SUITE,

@@ -68,10 +68,11 @@ fn recipe_for<'a>(flags: &Flags, config: &'a Config, framework: Framework) -> Re
 }
 
 pub fn run(flags: &Flags) -> Result<u8> {
-    let (config, notes) = plan::load(&flags.import.run)?;
+    let (config, site_rows, notes) = plan::load(&flags.import.run)?;
     let (mut cases, mut parts) = (Vec::<Case>::new(), Vec::new());
     let mut runs = Runs::default();
-    let new_reader = || Reader::new(config.iter().flat_map(|config| config.error_patterns.values()));
+    let new_reader =
+        || Reader::new(config.iter().flat_map(|config| config.error_patterns.values())).with_rows(&site_rows);
     for path in flags.import.files() {
         let mut place = 0;
         let readers =

@@ -17,7 +17,7 @@ use cvs_node::interrupt::is_interrupted;
 use cvs_node::log::Log;
 use cvs_suites::train::log::{self, News, Reader};
 
-use crate::order::{Order, VARIABLE, Word};
+use crate::order::{Order, VARIABLE, Word, Workload};
 use crate::rank::{LAST_WORDS, PULSE, REMOVAL};
 
 /// A task that sends no pulse for this long is gone.
@@ -134,10 +134,10 @@ impl Launcher<'_> {
         command.set.push((VARIABLE.into(), serde_json::to_string(order)?));
         let mut own_log = Log::at(self.step.raw_path(&format!("{name}.launch.log")));
         let mut complaints = String::new();
-        let patterns = order.workload.as_ref().map_or(&[][..], |workload| &workload.error_patterns);
+        let reader = |own: &Workload| Reader::new(&own.error_patterns).with_rows(&own.site_rows);
         let log_of = |node: &str| self.step.raw_path_of_rank(node, 0, &format!("{name}.log"));
         let listener = |node: &String| Listener {
-            reader: Reader::new(patterns),
+            reader: order.workload.as_ref().map(reader).unwrap_or_default(),
             command: String::new(),
             log: Log::at(log_of(node)),
             last_heard: None,

@@ -35,7 +35,7 @@ fn main() -> ExitCode {
 }
 
 fn list(flags: &Flags) -> Result<u8> {
-    let (config, _) = plan::load(&flags.common.run)?;
+    let (config, ..) = plan::load(&flags.common.run)?;
     let about = |recipe: &Recipe| {
         let place = if recipe.is_distributed { "across all nodes" } else { "on each node alone" };
         (recipe.name(), format!("{} {place}", recipe.model))

@@ -9,6 +9,7 @@ use cvs_launch::container::Container;
 use cvs_launch::task::variable;
 use cvs_model::ending::Ending;
 use cvs_model::secrets::is_public;
+use cvs_model::site_row::SiteRow;
 use cvs_model::training::Framework;
 use cvs_suites::rccl::transport;
 use cvs_suites::train::Config;
@@ -69,6 +70,7 @@ pub struct Workload {
     /// The names by which the first two nodes may be known, and a port, where all train together.
     pub meeting: Option<([Vec<String>; 2], u16)>,
     pub error_patterns: Vec<String>,
+    pub site_rows: Vec<SiteRow>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -169,7 +171,17 @@ impl Workload {
         variables.insert("NNODES".into(), nodes.to_string());
         let (framework, error_patterns) =
             (recipe.framework, config.error_patterns.values().cloned().collect());
-        Ok(Workload { framework, yaml, variables, programs, scratch, meeting: None, error_patterns })
+        let site_rows = request.site_rows.clone();
+        Ok(Workload {
+            framework,
+            yaml,
+            variables,
+            programs,
+            scratch,
+            meeting: None,
+            error_patterns,
+            site_rows,
+        })
     }
 
     pub fn own_directory(&self, rank: usize) -> PathBuf {

@@ -10,6 +10,7 @@ use cvs_launch::paths::{home, resolved};
 use cvs_launch::supervisor::shell_line;
 use cvs_launch::task::variable;
 use cvs_model::secrets::{is_public, withhold};
+use cvs_model::site_row::SiteRow;
 use cvs_model::terminal::warn;
 use cvs_model::text::read_file;
 use cvs_node::child::CommandLine;
@@ -49,14 +50,17 @@ pub struct Choice {
     pub cache: Option<PathBuf>,
 }
 
-/// The config, if one with training in it was given, and its warnings.
-pub fn load(flags: &RunFlags) -> Result<(Option<Config>, Vec<String>)> {
-    flags.load(Config::load, SUITE).inspect(|(_, notes)| notes.iter().for_each(warn))
+/// The config, if one with training in it was given, the site's rows of the catalogue and the warnings.
+pub fn load(flags: &RunFlags) -> Result<(Option<Config>, Vec<SiteRow>, Vec<String>)> {
+    flags
+        .load_with_rows(|file: &_| Ok(Config::load(file)?.map(Some)), SUITE)
+        .inspect(|(.., notes)| notes.iter().for_each(warn))
 }
 
 pub struct Request<'a> {
     pub choice: &'a Choice,
     pub config: Config,
+    pub site_rows: Vec<SiteRow>,
     /// A config or a flag asks for it, so what is lacking is no reason to skip it.
     pub is_owed: bool,
     /// Those of the cases that were asked for.
@@ -74,7 +78,7 @@ impl<'a> Request<'a> {
         let config = config.unwrap_or_else(Config::built_in);
         let recipes = recipe::select(&config.recipes, &names, &choice.within).map_err(Error::msg)?;
         let config_file = flags.config.as_ref().map(resolved);
-        let request = Request { choice, config, is_owed, names, recipes, config_file };
+        let request = Request { choice, config, site_rows: Vec::new(), is_owed, names, recipes, config_file };
         let private = request.config.env_vars.iter().filter(|(name, _)| !is_public(name));
         private.for_each(|(name, value)| withhold(name, value));
         request.token().inspect(|token| withhold("HF_TOKEN", token));

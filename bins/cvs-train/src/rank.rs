@@ -141,7 +141,8 @@ impl Task {
         let seat = workload.meeting.as_ref().map(|(names, _)| self.seat(names)).transpose()?;
         let (variables, words) = workload.on_node(self.rank, seat.as_ref());
         // Only the driver sees the steps of a run of several nodes.
-        let reader = seat.is_none().then(|| Reader::new(&workload.error_patterns));
+        let reader =
+            seat.is_none().then(|| Reader::new(&workload.error_patterns).with_rows(&workload.site_rows));
         let command = self.order.container.command(runtime, variables, words, self.order.time_left);
         let (ending, _) = self.follow(command, reader, |_| {});
         container::remove_ours(runtime);

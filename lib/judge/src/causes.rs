@@ -82,7 +82,10 @@ impl<'a> Entry<'a> {
             nodes,
             device: subject::devices(places.filter_map(|place| place.device.as_deref())),
             ends: place.ends.clone(),
-            summary: first.words(&event.words),
+            summary: event
+                .quote
+                .iter()
+                .fold(first.words(&event.words), |words, line| format!("{words}: \"{line}\"")),
             evidence,
             left_out,
             advice: first.advice().into(),

@@ -3,6 +3,7 @@
 pub mod assessment;
 mod blame;
 pub mod causes;
+pub mod chance;
 pub mod check;
 mod checks;
 pub mod congestion;

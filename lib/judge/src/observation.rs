@@ -153,6 +153,8 @@ pub struct Event {
     /// Events of one code have one cause. With none it has the code of its test, and the same words show the same cause.
     pub code: Option<String>,
     pub words: String,
+    /// A tool's line, for its finding. Unlike the words, it may differ between events of one cause.
+    pub quote: Option<String>,
     /// The words of its checks, where they are not those of its finding.
     pub detail: Option<String>,
     pub found: Option<String>,
@@ -176,6 +178,7 @@ impl Event {
             slows: false,
             code: None,
             words: words.into(),
+            quote: None,
             detail: None,
             found: None,
             advice: advice.into(),

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cvs_model::config::{ConfigFile, MAX_BYTES, value};
 use cvs_model::round_file::{self, Entry, Names};
+use cvs_model::site_row::{self, SiteRow};
 use cvs_model::text::read_file;
 
 use crate::task::{timestamp, variable};
@@ -70,6 +71,21 @@ impl RunFlags {
 
     pub fn load_or_default<T: Default>(&self, load: impl Load<T>, section: &str) -> Result<(T, Vec<String>)> {
         self.load(load, section).map(|(config, notes)| (config.unwrap_or_default(), notes))
+    }
+
+    /// The same, with the site's rows of the catalogue between the two.
+    pub fn load_with_rows<T: Default>(
+        &self,
+        load: impl Load<T>,
+        section: &str,
+    ) -> Result<(T, Vec<SiteRow>, Vec<String>)> {
+        let mut rows = Vec::new();
+        let load = |file: &ConfigFile| {
+            rows = site_row::load(file)?;
+            load(file)
+        };
+        let (config, notes) = self.load_or_default(load, section)?;
+        Ok((config, rows, notes))
     }
 }
 

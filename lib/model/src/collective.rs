@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::ending::Ending;
+use crate::site_row::SiteRow;
 
 /// One case of a step's plan, as it went on one group of nodes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,8 +76,10 @@ pub struct Measurement {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
-    /// The name of the signature that the line matched.
+    /// The name of the row of the catalogue that the line matched.
     pub kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site_row: Option<SiteRow>,
     pub text: String,
     /// Those that printed such a line, the first one first.
     pub hosts: Vec<String>,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ending::Ending;
 use crate::host::PcieLink;
+use crate::site_row::SiteLine;
 use crate::tool_version::ToolVersion;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,6 +49,8 @@ pub struct Transcript {
     pub model: Option<String>,
     pub readings: Vec<Reading>,
     pub complaints: Vec<Complaint>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub site_lines: Vec<SiteLine>,
     /// What a whole run has and this one lacks.
     pub gaps: Vec<String>,
     /// For each part that is to cover every GPU, those that it gave a result for.

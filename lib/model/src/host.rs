@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::reading::Reading;
+use crate::site_row::SiteRow;
 
 /// A PCI function's address, such as `0000:0c:00.0`.
 pub type PciAddress = String;
@@ -394,6 +395,8 @@ pub struct KernelLog {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KernelEvent {
     pub kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site_row: Option<SiteRow>,
     pub device: Option<String>,
     /// The first occurrence's timestamp, as the log wrote it.
     pub time: Option<String>,

@@ -25,6 +25,7 @@ pub mod scopes;
 pub mod secrets;
 pub mod self_description;
 pub mod setup;
+pub mod site_row;
 pub mod size;
 pub mod snapshot;
 pub mod terminal;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::ending::Ending;
+use crate::site_row::SiteLine;
 
 /// The client's or the server's part of a run. Each is saved by the rank that started it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,6 +64,8 @@ pub struct Transcript {
     pub has_ended: bool,
     /// The first few lines that may tell of an error.
     pub errors: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub site_lines: Vec<SiteLine>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

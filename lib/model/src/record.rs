@@ -8,7 +8,7 @@ use crate::collective::Attempt;
 use crate::health::BurnIn;
 use crate::host::Host;
 use crate::infiniband::Listing;
-use crate::job::Job;
+use crate::job::{Job, SoundJobs};
 use crate::perftest::Side;
 use crate::probes::Probed;
 use crate::setup::Sight;
@@ -54,10 +54,16 @@ pub enum Record {
     InfiniBand(Box<Listing>),
     /// What Slurm said of a user's job, and the errors in its output.
     Job(Box<Job>),
+    SoundJobs(SoundJobs),
     /// The watchdog ended this rank while it waited for `peer`, or for everyone.
-    Stalled { peer: Option<u32>, seconds: u64 },
+    Stalled {
+        peer: Option<u32>,
+        seconds: u64,
+    },
     /// The last line; `records` counts those between the first and this.
-    End { records: usize },
+    End {
+        records: usize,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

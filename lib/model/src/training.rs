@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::ending::Ending;
+use crate::site_row::SiteRow;
 use crate::tool_version::ToolVersion;
 
 /// One node's part in one case, or one saved log.
@@ -94,8 +95,10 @@ pub enum Flaw {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ErrorLine {
-    /// The name of the signature that it matched.
+    /// The name of the row of the catalogue that it matched.
     pub kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site_row: Option<SiteRow>,
     pub text: String,
     /// Counts the lines of all nodes as they arrived, so that no clocks need agree.
     pub place: u64,

@@ -2,6 +2,7 @@
 
 mod absences;
 mod assess;
+pub mod catalogue;
 pub mod criteria;
 pub mod doctor;
 pub mod explain;
@@ -13,12 +14,12 @@ pub mod ibperf;
 pub mod infiniband;
 mod observed;
 mod overrides;
+mod rank_lines;
 pub mod rccl;
 pub mod registry;
 mod repairs;
 pub mod resume;
 mod saved_logs;
-mod signature;
 #[cfg(test)]
 mod simulation;
 pub mod train;

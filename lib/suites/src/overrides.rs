@@ -23,6 +23,7 @@ impl Overrides {
     /// Those of a later file take the place of these, section by section.
     pub fn add(&mut self, file: &ConfigFile) -> Result<()> {
         SUITES.iter().try_for_each(|suite| (suite.read_config)(file, &mut self.configs))?;
+        cvs_model::site_row::load(file)?;
         self.criteria = std::mem::take(&mut self.criteria).then(Criteria::load(file)?);
         self.notes.extend(file.warnings());
         Ok(())

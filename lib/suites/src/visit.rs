@@ -298,7 +298,7 @@ fn job_of(steps: &[Step]) -> (String, Option<Time>) {
     let jobs = records.filter_map(|record| if let Record::Job(job) = record { Some(job) } else { None });
     let name = |job: &Job| job.slurm.as_ref().map_or(job.logs.join(" "), |job| format!("job {}", job.id));
     let names = jobs.clone().map(|job| name(job)).join(", ");
-    (shortened(&names, 200), None)
+    (shortened(&names, 200), jobs.exactly_one().ok().and_then(|job| job.slurm.as_ref()?.end))
 }
 
 /// `errand` is that of a patrol's or a proof's job, which is also held to the ledger.

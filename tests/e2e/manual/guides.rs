@@ -131,3 +131,9 @@ fn the_guide_to_a_slow_node_or_link() {
 fn the_guide_to_keeping_watch() {
     follow("patrol.md");
 }
+
+#[test]
+#[ignore = "a whole session: tests/run the_guide --ignored"]
+fn the_guide_to_a_job_that_died() {
+    follow("why.md");
+}

@@ -67,9 +67,10 @@ fn maxtext_fails_with_nan() {
 fn a_killed_rank_of_maxtext_is_named() {
     let script = "train -- --steps 5000 & until grep -qs 'completed step: 3' run/steps/*/raw/node02*.log; do jobs -r | grep -q . || exit; sleep 0.5; done
                   for pid in $(ip netns pids node02); do [ $(cat /proc/$pid/comm) != train.py ] || kill -KILL $pid; done; wait";
-    assert_eq!(
-        entries(&maxtext("3e-3", script).report("run"), "findings"),
-        ["node node02: its training was killed"]
+    let found = entries(&maxtext("3e-3", script).report("run"), "findings");
+    assert!(
+        matches!(&found[..], [only] if only.starts_with("node node02: a process was killed")),
+        "{found:?}"
     );
 }
 
@@ -94,5 +95,9 @@ fn torchrun_meets_where_megatron_would() {
                           echo 2 >faults; job share/train_megatron.sbatch --config train.json --out killed"
     );
     lab::run(&scratch, "--nodes 2 --gpus 8", &script).exits(1).says("PASS: 2 nodes");
-    assert_eq!(entries(&scratch.report("killed"), "findings"), ["node node02: its training was killed"]);
+    let found = entries(&scratch.report("killed"), "findings");
+    assert!(
+        matches!(&found[..], [only] if only.starts_with("node node02: a process was killed")),
+        "{found:?}"
+    );
 }

@@ -122,11 +122,11 @@ fn p18_the_earliest_error_of_any_rank_ends_a_distributed_run_and_names_its_node(
     );
     for (run, finding, statuses) in [
         ("gpu", "node node01: a GPU failed", ["fail", "unknown", "unknown"]),
-        ("killed", "node node02: its training was killed", ["unknown", "fail", "unknown"]),
+        ("killed", "node node02: a process was killed", ["unknown", "fail", "unknown"]),
         ("hang", "ambiguous node01,node02,node03: it hung: no step came for 3 s", ["unknown"; 3]),
         (
             "echo",
-            "ambiguous node01,node02,node03: a collective hung; first on node02: [rank9]",
+            "ambiguous node01,node02,node03: a collective timed out; first on node02: \"[rank9]",
             ["unknown"; 3],
         ),
     ] {
@@ -201,7 +201,7 @@ fn a_trainers_version_is_recorded_and_a_refusal_by_one_that_we_do_not_know_fails
         "train.json",
         scratch.read("train.json").replacen("\"result_dict", "\"max_segments_per_seq\":-1,\"result_dict", 1),
     );
-    train("refused").exits(1).says("the trainer refuses its settings: Value error, max_segments_per_seq");
+    train("refused").exits(1).says("the trainer refuses its settings: \"Value error, max_segments_per_seq");
     scratch.sh("cvs-report refused --exclude | wc -c").says("0\n");
 }
 

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cvs_model::record::{self, Figure, Record};
+use cvs_model::site_row::SiteRow;
 use cvs_model::snapshot::{Observation, Seen};
 use cvs_node::snapshot::{self, Sample};
 use cvs_suites::fabric::soak::{self, mean};
@@ -18,8 +19,8 @@ const LONGEST_READING: Duration = Duration::from_secs(30);
 const LONGEST_LAP_SECONDS: f64 = 10.0;
 
 /// The links are watched over the whole launch.
-fn now(sample: &Sample) -> Now<'_> {
-    Now { host: &sample.host, nic_counters: &[], log: &sample.log, ignored: &[] }
+fn now<'a>(sample: &'a Sample, site_rows: &'a [SiteRow]) -> Now<'a> {
+    Now { host: &sample.host, nic_counters: &[], log: &sample.log, ignored: &[], site_rows }
 }
 
 impl Sweep<'_> {
@@ -35,10 +36,14 @@ impl Sweep<'_> {
         }
         let (step, rank) = (&self.setup.step, self.ranks.rank());
         let node = &step.plan.endpoints[rank as usize].node;
-        let before = step.is_first_on_its_node(rank).then(|| now(&self.read_counters()).snapshot());
+        let before = step
+            .is_first_on_its_node(rank)
+            .then(|| now(&self.read_counters(), &self.settings().site_rows).snapshot());
         let stages = self.run_stages(&lap)?;
         if let Some(before) = before {
-            let seen = Seen::Changes(now(&self.read_counters()).changes_since(&before, false));
+            let seen = Seen::Changes(
+                now(&self.read_counters(), &self.settings().site_rows).changes_since(&before, false),
+            );
             let observation = Observation { node: node.clone(), during: "the soak".into(), seen };
             self.journal.save(Record::Snapshot(Box::new(observation)))?;
         }

@@ -24,7 +24,7 @@ const MAX_WARNINGS: usize = 20;
 #[rustfmt::skip]
 const SECTIONS: &[&str] = &[
     "host", "health", "agfhc", "transferbench", "rvs", "fabric", "ibperf", "rccl", "train", "config", "model_params", "training",
-    "waivers", "preflight", "baseline", "sign_off",
+    "waivers", "preflight", "baseline", "sign_off", "causes",
 ];
 /// Those that CVS's files have beside them.
 #[rustfmt::skip]

@@ -10,6 +10,9 @@ use super::catalogue::{Carrier, Shape, Test};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
+    /// For the kernel log around a soak.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub site_rows: Vec<cvs_model::site_row::SiteRow>,
     pub tests: Vec<Test>,
     pub biters: u32,
     pub bsize: u64,
@@ -52,6 +55,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Settings {
         Settings {
+            site_rows: Vec::new(),
             tests: vec![Test::Bandwidth, Test::Latency],
             biters: 16,
             bsize: 32 << 20,

@@ -6,9 +6,10 @@ use cvs_judge::{Blame, Event, Gravity, Kind, Observation, Seen, Subject, Symptom
 use cvs_model::ending::Ending;
 use cvs_model::health::ComplaintKind::{self, BadOptions, Error, Failed, NoLink, Refused, WrongData};
 use cvs_model::health::{BurnIn, Complaint, Sensor, Trace};
+use cvs_model::site_row::{Severity, SiteLine};
 
-use super::config::SUITE;
-use super::log::BAD_OPTIONS;
+use crate::catalogue::burn_in::BAD_OPTIONS;
+use crate::catalogue::{self, Log, Role, Row};
 
 pub const CHECK_THE_GPU: &str = "Drain the node, and have the GPU checked or replaced.";
 const RESTART: &str = "Drain the node, read its kernel log, and restart it.";
@@ -41,7 +42,7 @@ impl<'a> Turn<'a> {
     }
 
     fn read_the_log(&self) -> &'static str {
-        crate::signature::read_the_log(self.burn_in.ending == Ending::Imported)
+        catalogue::read_the_log(self.burn_in.ending == Ending::Imported)
     }
 
     fn complaints(&self, kind: ComplaintKind) -> impl Iterator<Item = &Complaint> {
@@ -55,7 +56,8 @@ impl<'a> Turn<'a> {
         let all = kinds.flat_map(|kind| self.complaints(kind));
         // The partitions of one GPU have one address.
         let real = all.filter(|own| own.peer.is_none() || own.peer != own.device);
-        real.map(|Complaint { kind, device, peer, text }| {
+        let of_site = self.burn_in.transcript.site_lines.iter();
+        let of_tool = real.map(|Complaint { kind, device, peer, text }| {
             let (symptom, words) = match kind {
                 WrongData => (Symptom::WrongData, format!("wrong data: {text}")),
                 _ => (Symptom::Defect, text.clone()),
@@ -63,7 +65,20 @@ impl<'a> Turn<'a> {
             let advice = if device.is_some() { CHECK_THE_GPU } else { self.read_the_log() };
             let other_end = device.as_ref().and(peer.as_ref()).map(|peer| self.gpu(Some(peer)));
             Event { other_end, ..Event::new(self.gpu(device.as_ref()), symptom, words, advice) }
-        })
+        });
+        of_tool.chain(of_site.filter(|own| own.row.severity == Severity::Fail).map(|own| self.of_site(own)))
+    }
+
+    fn of_site(&self, line: &SiteLine) -> Event {
+        catalogue::event(Log::Health, self.gpu(None), line)
+    }
+
+    /// The first of the tool's errors that says why it broke.
+    fn cause(&self) -> Option<(&'static Row, &str)> {
+        let known = self
+            .complaints(Error)
+            .filter_map(|own| Some((catalogue::recognise(Log::Health, &own.text, &[])?.row, &*own.text)));
+        known.filter(|(row, _)| **row != BAD_OPTIONS).find(|(row, _)| row.role == Role::Cause)
     }
 
     /// Why it is no whole run, and whom that points to if the tool broke.
@@ -71,12 +86,15 @@ impl<'a> Turn<'a> {
         let refusal = self.complaints(Refused).find(|complaint| complaint.device.is_none());
         let gaps = &self.burn_in.transcript.gaps;
         Some(match (&self.burn_in.ending, self.complaints(Error).next(), refusal) {
+            _ if let Some((row, line)) = self.cause() => {
+                (format!("{}: {line}", row.meaning), Some(row.blame()))
+            }
             (Ending::Exited(status @ 129..=192), ..) => {
                 (format!("the tool died of signal {}", status - 128), Some(Blame::Unclear))
             }
             _ if let Some(Complaint { text, .. }) = self.complaints(BadOptions).next() => {
                 let tool = self.burn_in.version.as_ref().map_or("the tool".into(), ToString::to_string);
-                (format!("{tool} {}: {text}", BAD_OPTIONS.cause), Some(BAD_OPTIONS.blame))
+                (format!("{tool} {}: {text}", BAD_OPTIONS.meaning), Some(BAD_OPTIONS.blame()))
             }
             (_, _, Some(refusal)) => (format!("it cannot be tested here: {}", refusal.text), None),
             (_, Some(error), _) => (format!("the tool failed: {}", error.text), Some(Blame::Software)),
@@ -128,9 +146,14 @@ impl<'a> Turn<'a> {
             (_, Some((words, None))) if events.is_empty() => (Seen::Unproven, words, self.read_the_log()),
             (_, Some((words, Some(blame)))) if events.is_empty() => {
                 let event = match blame {
-                    Blame::Setup => Event::new(node.clone(), Symptom::Setting, words, BAD_OPTIONS.fix)
-                        .coded(format!("{SUITE}.{}", BAD_OPTIONS.name)),
-                    _ => Event::new(node.clone(), Symptom::Broke, words, self.read_the_log()),
+                    Blame::Setup => Event::new(node.clone(), Symptom::Setting, words, BAD_OPTIONS.advice)
+                        .coded(BAD_OPTIONS.code_in(Log::Health)),
+                    _ => Event::new(
+                        node.clone(),
+                        Symptom::Broke,
+                        words,
+                        self.cause().map_or(self.read_the_log(), |own| own.0.advice),
+                    ),
                 };
                 events.push(event.blaming(blame));
                 (Seen::Failed, String::new(), "")
@@ -148,6 +171,9 @@ impl<'a> Turn<'a> {
             let event = Event::new(gpu, Symptom::Defect, "heat held its clock down", "Check its cooling.");
             events.push(event.weighing(Gravity::Hint));
         }
+        let hints =
+            self.burn_in.transcript.site_lines.iter().filter(|own| own.row.severity == Severity::Warn);
+        events.extend(hints.map(|own| self.of_site(own)));
         for burn_in in self.earlier.into_iter().flatten().rev() {
             let first = Turn { burn_in, earlier: [None; 2], ..*self }.observe().1;
             events = observation::after_a_retry(first, events, seen.is_whole());

@@ -9,6 +9,7 @@ use cvs_judge::Waiver;
 use cvs_model::config::units::quantity;
 use cvs_model::config::{ConfigFile, Section, value};
 use cvs_model::host::{Probe, SiteCheck};
+use cvs_model::site_row::SiteRow;
 use cvs_model::{keys, size};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,9 @@ const ONE_PROBE: &str = "give one of mount, path and command; min_free goes with
 pub struct Settings {
     pub host: Config,
     pub waivers: Vec<Waiver>,
+    /// The events carry those that they matched.
+    #[serde(skip)]
+    pub site_rows: Vec<SiteRow>,
     /// The checks that were planned, so that a later version expects no more of a saved run.
     pub checks: Vec<String>,
     /// Those that a flag asked for.

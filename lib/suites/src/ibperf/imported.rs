@@ -10,19 +10,20 @@ use cvs_model::rundir::Step;
 use cvs_model::size;
 use itertools::Itertools;
 
+use super::faults;
 use super::limits;
 use super::plan::{Case, Nic, SUITE, Settings};
 use super::runs::{observation, subject};
 use super::show::{LogRow, Shown};
-use super::signatures::{CLOCK, OTHER, SLOW, Signature};
 use super::trial;
+use crate::catalogue::perftest::{CLOCK, OTHER, SLOW};
+use crate::catalogue::{self, Log, read_the_log};
 use crate::observed;
-use crate::signature::read_the_log;
 
-fn event(nic: &Nic, signature: &Signature, words: String) -> Event {
+fn event(nic: &Nic, cause: &catalogue::Row, words: String) -> Event {
     let evidence = vec![format!("{}: {words}", nic.node)];
-    let advice = if *signature == OTHER { read_the_log(true) } else { signature.fix }.into();
-    Event { evidence, advice, ..signature.event(log(nic), words).blaming(Blame::Unclear) }
+    let advice = if *cause == OTHER { read_the_log(true) } else { cause.advice }.into();
+    Event { evidence, advice, ..faults::event(cause, log(nic), words).blaming(Blame::Unclear) }
 }
 
 fn log(nic: &Nic) -> Subject {
@@ -57,6 +58,9 @@ pub fn observe<'a>(step: &'a Step, settings: &'a Settings) -> Vec<(Measurement<'
             let (nic, transcript) = (&settings.nics[index], transcripts.get(&index).copied());
             let seen = add_soundness(&mut measurement, case, nic, transcript);
             let Some(transcript) = transcript else { continue };
+            measurement
+                .events
+                .extend(trial::hints(transcript).map(|own| catalogue::event(Log::Ibperf, log(nic), own)));
             let part = speeds.add_part(log(nic));
             for printed in &transcript.rows {
                 let case = Case { size_bytes: printed.size_bytes, ..case.clone() };
@@ -107,9 +111,9 @@ pub fn observe<'a>(step: &'a Step, settings: &'a Settings) -> Vec<(Measurement<'
 fn add_soundness(measurement: &mut Measurement, case: &Case, nic: &Nic, log: Option<&Transcript>) -> Seen {
     let (seen, words) = match log.map(|own| (trial::shown_by(own, own.has_ended), gap(case, own))) {
         None => (Seen::Missing, "its record is lost".into()),
-        Some((Some(fault), _)) if *fault.signature == CLOCK => (Seen::Unproven, CLOCK.cause.into()),
+        Some((Some(fault), _)) if *fault.cause == CLOCK => (Seen::Unproven, CLOCK.meaning.into()),
         Some((Some(fault), _)) => {
-            measurement.events.push(event(nic, fault.signature, fault.to_string()));
+            measurement.events.push(event(nic, fault.cause, fault.to_string()));
             (Seen::Failed, String::new())
         }
         Some((None, Some(gap))) => (Seen::Unproven, gap),

@@ -1,11 +1,13 @@
 //! perftest's output, read by its headers.
 
 use cvs_model::perftest::{Row, Transcript};
+use cvs_model::site_row::SiteRow;
 use cvs_model::text::shortened;
 use itertools::Itertools;
 
-use super::signatures;
+use super::faults;
 use super::trial::{BANDWIDTH, LATENCY, MESSAGE_RATE, Values};
+use crate::catalogue::{self, Log};
 
 const MOST_ERRORS: usize = 8;
 /// `MB/sec` and `MiB/sec` are both 2^20 bytes a second.
@@ -16,6 +18,7 @@ type Column = Option<(&'static str, f64)>;
 
 #[derive(Default)]
 pub struct Reader {
+    site_rows: Vec<SiteRow>,
     earlier: Vec<Transcript>,
     current: Transcript,
     /// Those after the size and the iterations.
@@ -23,6 +26,10 @@ pub struct Reader {
 }
 
 impl Reader {
+    pub fn new(site_rows: &[SiteRow]) -> Reader {
+        Reader { site_rows: site_rows.into(), ..Reader::default() }
+    }
+
     pub fn read(&mut self, line: &str) {
         let line = cvs_model::text::without_colour(line);
         let line = line.trim();
@@ -42,7 +49,11 @@ impl Reader {
         } else if line.contains("GPU buffer") && !line.starts_with("deallocating") {
             self.begin(self.current.has_ended);
             self.current.has_gpu_buffer = true;
-        } else if signatures::is_known(line) || signatures::is_a_complaint(line) {
+        } else if let Some(row) =
+            catalogue::among(Log::Ibperf, line, &self.site_rows).and_then(|own| own.of_site)
+        {
+            catalogue::keep(&mut self.current.site_lines, row, line);
+        } else if faults::is_known(line) || faults::is_a_complaint(line) {
             self.add_error(line);
         } else {
             self.setting(&words.join(" "));
@@ -59,7 +70,7 @@ impl Reader {
 
     fn add_error(&mut self, line: &str) {
         let (errors, line) = (&mut self.current.errors, shortened(line, 200));
-        let alike = errors.iter().filter(|error| signatures::is_known(error) == signatures::is_known(&line));
+        let alike = errors.iter().filter(|error| faults::is_known(error) == faults::is_known(&line));
         if alike.count() < MOST_ERRORS && !errors.contains(&line) {
             errors.push(line);
         }

@@ -2,6 +2,7 @@
 
 mod config;
 mod counters;
+mod faults;
 mod imported;
 mod limits;
 pub mod log;
@@ -13,13 +14,12 @@ mod retests;
 pub mod rounds;
 mod runs;
 mod show;
-mod signatures;
 #[cfg(test)]
 pub(crate) mod tests;
 mod trial;
 
 pub use config::{CASES, Config};
+pub use faults::{is_port_taken, needs_the_second_way};
 pub use observe::{broken_nics, finished_cases, observe};
 pub use plan::SUITE;
 pub use runs::CaseRuns;
-pub use signatures::{is_port_taken, needs_the_second_way};

@@ -13,14 +13,18 @@ use cvs_model::plan::Launch;
 use cvs_model::record::Record;
 use cvs_model::rundir::Step;
 use cvs_model::text::counted;
+use itertools::Itertools;
 
 use super::config::Config;
+use super::faults;
 use super::plan::{Case, Nic, Pairing, Problem, SUITE, Settings};
 use super::runs::{CaseRuns, Meeting, observation, subject};
 use super::show::{self, Shown};
-use super::signatures::{CHECK_THE_LINK, CLOCK, GIVE_AN_ADDRESS, HUNG, LINK_DOWN, NO_DATA, RETRIES, SLOW};
 use super::trial::Trial;
 use super::{counters, imported, limits};
+use crate::catalogue::perftest::{CHECK_THE_LINK, CLOCK, GIVE_AN_ADDRESS, HUNG, LINK_DOWN, NO_DATA, SLOW};
+use crate::catalogue::verbs::RETRIES;
+use crate::catalogue::{self, Log};
 use crate::hostcheck::snapshot::{self, Watch, Watched};
 use crate::observed::{self, LAUNCH, Observed, Results};
 
@@ -135,7 +139,7 @@ fn of_step<'a>(step: &'a Step, settings: &'a Settings) -> Vec<(Measurement<'a>, 
                 }
                 _ if runs.good.contains(&index) => (Seen::Whole, "it passed".into()),
                 _ if runs.meetings_of(index).any(Meeting::is_timed_wrongly) => {
-                    (Seen::Unproven, CLOCK.cause.into())
+                    (Seen::Unproven, CLOCK.meaning.into())
                 }
                 _ if took_part => (Seen::Unproven, "it met no good partner".into()),
                 (_, Some(event)) => {
@@ -201,16 +205,21 @@ impl<'a> Context<'a> {
         for (&nic, fault) in &runs.own_faults {
             let trials = runs.meetings_of(nic).flat_map(|meeting| &meeting.runs);
             let trials = trials.filter(|trial| trial.own_faults.iter().any(|own| own.0 == nic));
-            let event = fault.signature.event(subject(&nics[nic]), fault.to_string());
+            let event = faults::event(fault.cause, subject(&nics[nic]), fault.to_string());
             measurement.events.push(self.shown_by(event, trials.map(|trial| (trial, fault.to_string()))));
         }
+        let hints = runs.trials().flat_map(|trial| &trial.hints).unique_by(|(nic, own)| (nic, &own.row.name));
+        measurement
+            .events
+            .extend(hints.map(|(nic, own)| catalogue::event(Log::Ibperf, subject(&nics[*nic]), own)));
         for meeting in meetings.iter().filter(|meeting| meeting.is_good && has_ended) {
             let broken = meeting.runs.iter().filter(|run| run.own_faults.is_empty());
             let Some((run, fault)) = broken.rev().find_map(|run| Some((run, run.fault.as_ref()?))) else {
                 continue;
             };
             let [client, server] = run.ends().map(|end| subject(&nics[end]));
-            let event = fault.signature.event(client, format!("{fault}, in {case}")).blaming(Blame::Unclear);
+            let event =
+                faults::event(fault.cause, client, format!("{fault}, in {case}")).blaming(Blame::Unclear);
             let event = Event { other_end: Some(server), retry: Retry::Passed, ..event };
             measurement.events.push(self.shown_by(event, [(run, fault.to_string())].into_iter()));
         }
@@ -268,16 +277,16 @@ impl<'a> Context<'a> {
             limits::slow(case, trial.sound_value(case.metric()), standings.limit_of(row)) + &mtu
         };
         let (last, typical) = (rows[rows.len() - 1], runs.meetings[rows[rows.len() - 1]].latest());
-        let signature = typical.fault.as_ref().map_or(&SLOW, |fault| fault.signature);
+        let cause = typical.fault.as_ref().map_or(&SLOW, |fault| fault.cause);
         let below =
             typical.ends().map(|end| &runs.nics[end]).into_iter().find(|nic| place.nodes.contains(&nic.node));
         let between =
             if case.pairing == Some(Pairing::Rails) { RAIL_ONLY } else { "Check the switches between them." };
-        let undecided = format!("{} {TOO_FEW_PARTNERS}", signature.fix);
+        let undecided = format!("{} {TOO_FEW_PARTNERS}", cause.advice);
         #[rustfmt::skip]
         let (extent, advice) = match *extent {
-            Extent::Partners { bad, all, .. } => (format!(", with {bad} of {}", counted(all, "partner")), signature.fix),
-            Extent::Everywhere => (", on nearly all pairs".into(), signature.fix),
+            Extent::Partners { bad, all, .. } => (format!(", with {bad} of {}", counted(all, "partner")), cause.advice),
+            Extent::Everywhere => (", on nearly all pairs".into(), cause.advice),
             Extent::Uplink => (", on the pairs that cross its uplink".into(), "Check the switch's uplinks."),
             Extent::Leaf => (format!(", on every {} under it", below.map(Nic::name).unwrap_or_default()), "Check the switch, and then its NICs."),
             Extent::Sweep => (", on nearly all pairs of this pairing, though the NICs pass with others".into(), between),
@@ -287,7 +296,7 @@ impl<'a> Context<'a> {
         let ends = rows.iter().flat_map(|&row| runs.meetings[row].latest().ends());
         let mut own =
             ends.filter(|&end| place.kind == Kind::Switch || subject(&runs.nics[end]).overlaps(place));
-        let loses_packets = [&HUNG, &NO_DATA, &RETRIES].contains(&signature) && case.size_bytes > SMALL_BYTES;
+        let loses_packets = [&HUNG, &NO_DATA, &RETRIES].contains(&cause) && case.size_bytes > SMALL_BYTES;
         let mtu = match loses_packets && own.all(|nic| self.passed_small.contains(&nic)) {
             true => "; small messages passed, as they do where a switch's MTU is below the host's",
             false => "",
@@ -296,7 +305,7 @@ impl<'a> Context<'a> {
             .iter()
             .flat_map(|&row| runs.meetings[row].runs.iter().map(move |run| (run, words(row, run))));
         let event =
-            signature.event(place.clone(), format!("{}, in {case}{extent}{mtu}", words(last, typical)));
+            faults::event(cause, place.clone(), format!("{}, in {case}{extent}{mtu}", words(last, typical)));
         self.shown_by(Event { advice: advice.into(), ..event }, seen)
     }
 }

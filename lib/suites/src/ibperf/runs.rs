@@ -10,8 +10,8 @@ use itertools::{Either, Itertools};
 
 use super::pairing::Pair;
 use super::plan::{CONNECTIVITY, Case, Limits, Nic, Settings};
-use super::signatures::CLOCK;
 use super::trial::{Fault, Trial};
+use crate::catalogue::perftest::CLOCK;
 
 /// With fewer pairs of nodes, one slow node could be the norm of its hop count.
 const LEAST_PAIRS_OF_A_CLASS: usize = 3;
@@ -33,7 +33,7 @@ impl Meeting {
     }
 
     pub fn is_timed_wrongly(&self) -> bool {
-        self.latest().fault.as_ref().is_some_and(|fault| *fault.signature == CLOCK)
+        self.latest().fault.as_ref().is_some_and(|fault| *fault.cause == CLOCK)
     }
 }
 

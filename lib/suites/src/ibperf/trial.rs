@@ -5,11 +5,14 @@ use std::fmt;
 
 use cvs_model::ending::Ending;
 use cvs_model::perftest::{Row, Side, Transcript};
+use cvs_model::site_row::{Severity, SiteLine};
 
+use super::faults;
 use super::plan::Case;
-use super::signatures::{
-    self, CRASH, End, GARBLED, HUNG, LINK_DOWN, NO_DATA, NOT_ON_GPU, OTHER, PARTNER_GONE, Signature, UNITS,
+use crate::catalogue::perftest::{
+    CRASH, GARBLED, HUNG, LINK_DOWN, NO_DATA, NOT_ON_GPU, OTHER, PARTNER_GONE, UNITS,
 };
+use crate::catalogue::{self, Role};
 
 pub const BANDWIDTH: &str = "bw_avg";
 pub const MESSAGE_RATE: &str = "msg_rate";
@@ -37,14 +40,14 @@ const MOST_BYTES: u64 = 1 << 31;
 
 #[derive(Clone, Debug)]
 pub struct Fault {
-    pub signature: &'static Signature,
+    pub cause: &'static catalogue::Row,
     /// perftest's line, or what else was seen.
     pub seen: String,
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{} ({})", self.signature.cause, self.seen)
+        write!(out, "{} ({})", self.cause.meaning, self.seen)
     }
 }
 
@@ -60,6 +63,8 @@ pub struct Trial {
     pub fault: Option<Fault>,
     /// The NICs that were seen to be at fault themselves.
     pub own_faults: Vec<(usize, Fault)>,
+    /// What the site's rows warn of, each with its NIC.
+    pub hints: Vec<(usize, SiteLine)>,
     /// The same pair's run the other way, which was no worse.
     pub reverse: Option<Box<Trial>>,
 }
@@ -70,10 +75,10 @@ impl Trial {
         let row = client.transcript.rows.iter().rfind(|row| row.size_bytes == case.size_bytes);
         // What ended the first end to fail says more than what the other then saw.
         let order =
-            |(_, fault): &&(_, Fault)| (fault.signature.role != End::Own, *fault.signature == PARTNER_GONE);
+            |(_, fault): &&(_, Fault)| (!faults::is_its_own(fault.cause), fault.cause.role == Role::Echo);
         let first = faults.iter().flatten().min_by_key(order);
         let is_whole = row.is_some() && [client, server].iter().all(|side| side.ending == Ending::Exited(0));
-        let no_result = || (!is_whole).then(|| Fault { signature: &OTHER, seen: "it gave no result".into() });
+        let no_result = || (!is_whole).then(|| Fault { cause: &OTHER, seen: "it gave no result".into() });
         Trial {
             client: client.client,
             server: client.server,
@@ -87,7 +92,11 @@ impl Trial {
             own_faults: faults
                 .into_iter()
                 .flatten()
-                .filter(|(_, fault)| fault.signature.role == End::Own)
+                .filter(|(_, fault)| faults::is_its_own(fault.cause))
+                .collect(),
+            hints: [client, server]
+                .iter()
+                .flat_map(|side| hints(&side.transcript).map(|own| (side.nic(), own.clone())))
                 .collect(),
             reverse: None,
         }
@@ -98,6 +107,7 @@ impl Trial {
         let is_worse = other.sound_value(BANDWIDTH) < self.sound_value(BANDWIDTH);
         let (mut worse, mut better) = if is_worse { (other, self) } else { (self, other) };
         worse.own_faults.append(&mut better.own_faults);
+        worse.hints.append(&mut better.hints);
         Trial { reverse: Some(Box::new(better)), ..worse }
     }
 
@@ -115,14 +125,14 @@ impl Trial {
 }
 
 fn fault_of(side: &Side) -> Option<Fault> {
-    let fault = |signature, seen: String| Some(Fault { signature, seen });
+    let fault = |cause, seen: String| Some(Fault { cause, seen });
     if side.lost_its_link {
         return fault(&LINK_DOWN, "the port left the active state during the run".into());
     }
     let shown = shown_by(&side.transcript, side.ending == Ending::Exited(0));
     match &side.ending {
         Ending::NotRun(error) => fault(&OTHER, error.clone()),
-        _ if shown.as_ref().is_some_and(|shown| *shown.signature != PARTNER_GONE) => shown,
+        _ if shown.as_ref().is_some_and(|shown| *shown.cause != PARTNER_GONE) => shown,
         Ending::Hung { seconds, .. } => fault(&HUNG, format!("it was stopped after {seconds} s")),
         Ending::Exited(status @ 129..) => fault(&CRASH, format!("it died of signal {}", status - 128)),
         _ if shown.is_some() => shown,
@@ -134,20 +144,26 @@ fn fault_of(side: &Side) -> Option<Fault> {
     }
 }
 
+pub fn hints(transcript: &Transcript) -> impl Iterator<Item = &SiteLine> {
+    transcript.site_lines.iter().filter(|own| own.row.severity == Severity::Warn)
+}
+
 /// What is wrong by the text alone.
 pub fn shown_by(transcript: &Transcript, has_ended_well: bool) -> Option<Fault> {
-    let fault = |(signature, line): (_, &String)| Fault { signature, seen: line.clone() };
-    let known = signatures::find(&transcript.errors).map(fault);
-    let cause = known.clone().filter(|fault| *fault.signature != PARTNER_GONE);
+    let fault = |(cause, line): (_, &String)| Fault { cause, seen: line.clone() };
+    let of_site = transcript.site_lines.iter().map(|own| (catalogue::of_site(&own.row), &own.line));
+    let all = of_site.filter(|(row, _)| row.is_an_error()).chain(faults::find(&transcript.errors));
+    let known = all.min_by_key(|(row, _)| row.role == Role::Echo).map(fault);
+    let first = known.clone().filter(|fault| *fault.cause != PARTNER_GONE);
     let complaint = transcript.errors.first().filter(|_| !has_ended_well).map(|line| fault((&OTHER, line)));
-    cause.or_else(|| transcript.rows.iter().find_map(fault_of_row)).or(known).or(complaint)
+    first.or_else(|| transcript.rows.iter().find_map(fault_of_row)).or(known).or(complaint)
 }
 
 fn fault_of_row(row: &Row) -> Option<Fault> {
     let value = |metric| row.values.get(metric).copied();
     // The rate has six decimals.
     let most_gbit = value(MESSAGE_RATE).map(|rate| (rate + 1e-6) * row.size_bytes as f64 * 8e-3);
-    let (signature, seen) = if row.size_bytes > MOST_BYTES {
+    let (cause, seen) = if row.size_bytes > MOST_BYTES {
         (&GARBLED, format!("a row of {} bytes", row.size_bytes))
     } else if row.iterations == 0
         || ![BANDWIDTH, MESSAGE_RATE, LATENCY].into_iter().filter_map(value).any(|value| value > 0.0)
@@ -162,5 +178,5 @@ fn fault_of_row(row: &Row) -> Option<Fault> {
     } else {
         return None;
     };
-    Some(Fault { signature, seen })
+    Some(Fault { cause, seen })
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use cvs_model::saved_log::{self, Ranks};
+use cvs_model::site_row::SiteRow;
 use cvs_model::text;
 
 use super::collectives::Collective;
@@ -17,7 +18,12 @@ const HEAD_BYTES: u64 = 4096;
 const MOST_RESULT_BYTES: u64 = 256 << 20;
 
 /// Every run in a log or a result file, with its program where that can be told.
-pub fn read(mut rest: impl BufRead, path: &Path, collective: Option<&str>) -> Result<SavedFile> {
+pub fn read(
+    mut rest: impl BufRead,
+    path: &Path,
+    collective: Option<&str>,
+    site_rows: &[SiteRow],
+) -> Result<SavedFile> {
     let unreadable = || format!("cannot read {}", path.display());
     let mut head = Vec::new();
     rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head).with_context(unreadable)?;
@@ -26,7 +32,13 @@ pub fn read(mut rest: impl BufRead, path: &Path, collective: Option<&str>) -> Re
         saved::parse(&text::read_stream(stream, path, MOST_RESULT_BYTES)?)
             .with_context(|| path.display().to_string())?
     } else {
-        let readers = saved_log::read(stream, path, Ranks::Together, Reader::of_saved_log, Reader::read)?;
+        let readers = saved_log::read(
+            stream,
+            path,
+            Ranks::Together,
+            || Reader::of_saved_log().with_rows(site_rows),
+            Reader::read,
+        )?;
         let of_each = |(origin, reader): (_, Reader)| std::iter::repeat(origin).zip(reader.finish());
         let runs = readers.into_iter().flat_map(of_each);
         let runs = runs.map(|(origin, transcript)| Saved { origin, transcript, ..Saved::default() });

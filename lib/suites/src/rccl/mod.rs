@@ -15,7 +15,6 @@ mod rankings;
 mod references;
 pub mod result_files;
 pub mod saved;
-pub(crate) mod signatures;
 mod soundness;
 pub mod sweep;
 pub mod transport;

@@ -15,8 +15,8 @@ use super::config::Limits;
 use super::curves;
 use super::gates::{self, BUS_BW, Measured};
 use super::plan::{Case, SUITE, Settings};
-use super::signatures::WRONG_DATA;
 use super::soundness::{self, Launched, Problem, REDUCED, SKIPPED, UNFINISHED, doubt, failure, hint};
+use crate::catalogue::nccl::WRONG_DATA;
 
 pub const SLOW: &str = "slow";
 const REFERENCE: &str = "reference";

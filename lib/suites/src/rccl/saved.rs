@@ -11,8 +11,8 @@ use itertools::Itertools;
 use serde_json::{Map, Value};
 
 use super::collectives::{Collective, letters, program_name};
-use super::signatures::{BAD_NUMBER, RECORDED_FAILURE, WRONG_DATA};
 use super::sweep::Setting;
+use crate::catalogue::nccl::{BAD_NUMBER, RECORDED_FAILURE, WRONG_DATA};
 
 type Object = Map<String, Value>;
 
@@ -102,7 +102,7 @@ fn table(program: Option<String>, ranks: Option<u32>) -> Transcript {
 }
 
 fn message(kind: &str, text: String) -> Message {
-    Message { kind: kind.into(), text: shortened(&text, 300), hosts: Vec::new() }
+    Message { kind: kind.into(), site_row: None, text: shortened(&text, 300), hosts: Vec::new() }
 }
 
 /// `row` has the size and type, and `figures` the rest; they are one object in all but NVIDIA's files.

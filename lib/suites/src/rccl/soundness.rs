@@ -12,9 +12,10 @@ use cvs_model::text::counted;
 use super::log::MOST_ROWS;
 use super::plan::{Case, Layout, Settings};
 use super::references::SCALE_UP;
-use super::signatures::{self, NO_GPU, NO_RDMA, OTHER_WARNING, TCP_CHOSEN, WRONG_DATA};
 use super::transport::{self, Tcp};
-use crate::signature::Role;
+use crate::catalogue::gpus::NO_GPU;
+use crate::catalogue::nccl::{NO_RDMA, OTHER_WARNING, TCP_CHOSEN, WRONG_DATA};
+use crate::catalogue::{self, Log, Part, Role, Row};
 
 pub const UNFINISHED: &str = "unfinished";
 pub const SKIPPED: &str = "skipped";
@@ -63,8 +64,12 @@ pub fn ranks(case: &Case, attempt: &Attempt) -> Option<u32> {
     if attempt.ending == Ending::Imported { implied.max(*listed) } else { listed.or(implied) }
 }
 
+fn row(message: &Message) -> &'static Row {
+    catalogue::named(Log::Rccl, &message.kind, message.site_row.as_ref())
+}
+
 fn role(message: &Message) -> Role {
-    signatures::named(&message.kind).role
+    row(message).role
 }
 
 pub fn has_error(transcript: &Transcript) -> bool {
@@ -79,7 +84,7 @@ impl Launched<'_> {
         if !problems.iter().any(|problem| problem.gravity == Gravity::Failure || problem.cause == NO_GPU) {
             problems.extend(self.ending().or_else(|| self.missing_rows()));
         }
-        let hints = self.transcript().messages.iter().filter(|message| role(message) == Role::Hint);
+        let hints = self.transcript().messages.iter().filter(|message| row(message).gravity == Gravity::Hint);
         problems.extend(hints.map(|message| self.explained(message)).chain(self.reduced()));
         problems.sort_by_key(|problem| Reverse(problem.gravity));
         problems
@@ -107,20 +112,20 @@ impl Launched<'_> {
     }
 
     fn explained(&self, message: &Message) -> Problem {
-        let signature = signatures::named(&message.kind);
-        if message.kind == NO_GPU && self.layout().is_some_and(|layout| layout.has_no_gres) {
+        let (row, name) = (row(message), row(message).name_in(Log::Rccl));
+        if name == NO_GPU && self.layout().is_some_and(|layout| layout.has_no_gres) {
             let summary = format!("the job was given no GPU, and the tool says \"{}\"", message.text);
-            return doubt(NO_GPU, summary, signature.fix);
+            return doubt(NO_GPU, summary, catalogue::named(Log::Rccl, NO_GPU, None).advice);
         }
         let place = message.hosts.first().map(|host| format!(" on {host}")).unwrap_or_default();
-        let (gravity, opening) = match signature.role {
-            Role::Hint => (Gravity::Hint, "a warning"),
+        let (gravity, opening) = match row.gravity {
+            Gravity::Hint => (Gravity::Hint, "a warning"),
             _ => (Gravity::Failure, "the first error"),
         };
-        let cause = if signature.cause.is_empty() { String::new() } else { format!("; {}", signature.cause) };
+        let cause = if row.meaning.is_empty() { String::new() } else { format!("; {}", row.meaning) };
         let summary = format!("{opening}{place} is \"{}\"{cause}", message.text);
         let hosts = message.hosts.clone();
-        Problem { gravity, hosts, ..failure(signature.name, signature.blame, summary, signature.fix) }
+        Problem { gravity, hosts, ..failure(name, row.blame(), summary, row.advice) }
     }
 
     fn reduced(&self) -> Option<Problem> {
@@ -145,8 +150,8 @@ impl Launched<'_> {
             ),
             None => format!("wrong data: \"{}\"", self.message(WRONG_DATA)?.text),
         };
-        let signature = signatures::named(WRONG_DATA);
-        Some(failure(WRONG_DATA, Blame::Reporter, format!("{summary}; {}", signature.cause), signature.fix))
+        let row = catalogue::named(Log::Rccl, WRONG_DATA, None);
+        Some(failure(WRONG_DATA, Blame::Reporter, format!("{summary}; {}", row.meaning), row.advice))
     }
 
     /// The earliest error that is no mere consequence, explained by what its own node had said before.
@@ -159,7 +164,7 @@ impl Launched<'_> {
                 || self.wrong_data().is_some();
             let is_unfinished = !self.transcript().finished;
             let counts =
-                |own: &&Message| role(own) == Role::Echo || (role(own) == Role::Aftermath && is_unfinished);
+                |own: &&Message| role(own) == Role::Echo && (is_unfinished || !row(own).is_survivable);
             // Slurm also says that it cancels a step when one of its ranks has failed.
             let echo = errors().take_while(|message| role(message) != Role::Cancelled).find(counts)?;
             return (!is_explained).then(|| self.explained(echo));
@@ -223,8 +228,13 @@ impl Launched<'_> {
     }
 
     fn tcp(&self) -> Option<Problem> {
-        let Transcript { networks, hosts, finished, .. } = self.transcript();
-        if self.layout().map_or(hosts.len(), |_| self.attempt.nodes.len()) == 1 {
+        let Transcript { networks, hosts, finished, measurements, messages, .. } = self.transcript();
+        // What stopped it before it sent anything is not the network's doing, unless that is unclear.
+        let is_of_its_own = |own: &Message| {
+            role(own) == Role::Cause && (row(own).part != Part::Unclear || own.kind == NO_GPU)
+        };
+        let is_beside_the_point = measurements.is_empty() && messages.iter().any(is_of_its_own);
+        if is_beside_the_point || self.layout().map_or(hosts.len(), |_| self.attempt.nodes.len()) == 1 {
             return None;
         }
         let no_device = self.message(NO_RDMA);
@@ -232,7 +242,9 @@ impl Launched<'_> {
             return self.case.is_transport().then(|| hint("network-unseen", transport::UNSEEN, ""));
         } else if networks.is_empty() {
             // A plugin may carry the traffic where RCCL's own verbs find no device, so it counts only by itself.
-            return no_device.filter(|_| self.layout().is_none()).map(|message| self.explained(message));
+            return no_device
+                .filter(|_| self.layout().is_none() && !has_error(self.transcript()))
+                .map(|message| self.explained(message));
         }
         let why = no_device.map(|message| message.text.as_str());
         let Tcp::FallenBackTo { summary, hosts, others_have_rdma } =
@@ -246,13 +258,16 @@ impl Launched<'_> {
             return Some(hint("tcp", summary, "Check the speed against a limit."));
         }
         let blame = if others_have_rdma { Blame::Reporter } else { Blame::Setup };
-        Some(Problem { hosts, ..failure("tcp", blame, summary, signatures::named(NO_RDMA).fix) })
+        Some(Problem {
+            hosts,
+            ..failure("tcp", blame, summary, catalogue::named(Log::Rccl, NO_RDMA, None).advice)
+        })
     }
 
     fn ending(&self) -> Option<Problem> {
-        if let Some(Message { kind, text, .. }) = self.first_of(Role::NotStarted) {
+        if let Some(message @ Message { text, .. }) = self.first_of(Role::NotStarted) {
             let summary = format!("it could not be started: \"{text}\"");
-            return Some(doubt(NOT_RUN, summary, signatures::named(kind).fix));
+            return Some(doubt(NOT_RUN, summary, row(message).advice));
         }
         let (transcript, log) = (self.transcript(), &self.read_the_log());
         let has_begun = transcript.worlds > 0 || transcript.ranks.is_some() || transcript.has_header;

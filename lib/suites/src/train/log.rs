@@ -3,13 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use cvs_judge::Gravity;
+use cvs_model::site_row::SiteRow;
 use cvs_model::text::shortened;
 use cvs_model::tool_version::{ToolVersion, VendorTool};
 use cvs_model::training::{ErrorLine, Flaw, Framework, Step, Transcript};
 use regex_lite::Regex;
 
 use super::network;
-use super::signatures::{self, EXCEPTION, EXITED, KILLED, USERS};
+use crate::catalogue::jobs::{EXCEPTION, EXITED, KILLED, USERS};
+use crate::catalogue::nccl::LIBRARY_ERROR;
+use crate::catalogue::{self, Log, Row};
+use crate::rank_lines::{self, LastError};
 
 /// Beyond these, each new step takes the place of the last, unless that one had a flaw.
 const MOST_STEPS: usize = 100_000;
@@ -18,6 +23,16 @@ const MOST_ERRORS: usize = 24;
 const RESTART: u64 = 3;
 const DEVICE_COUNTS: [(&str, Framework); 2] =
     [("Num_devices:", Framework::Jax), ("using world size:", Framework::Megatron)];
+const LAST_ERROR: &str = " Last error: ";
+
+pub(super) fn row_of(error: &ErrorLine) -> &'static Row {
+    catalogue::named(Log::Train, &error.kind, error.site_row.as_ref())
+}
+
+/// No step that follows it makes up for it.
+pub(super) fn is_fatal(error: &ErrorLine) -> bool {
+    row_of(error).is_an_error() && !row_of(error).is_survivable
+}
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
@@ -118,6 +133,8 @@ pub enum News {
 #[derive(Default)]
 pub struct Reader {
     patterns: Vec<Regex>,
+    site_rows: Vec<SiteRow>,
+    last_error: LastError,
     transcript: Transcript,
     steps: BTreeMap<u64, Step>,
     earlier_runs: Vec<Transcript>,
@@ -128,6 +145,10 @@ impl Reader {
     pub fn new<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Reader {
         let patterns = patterns.into_iter().filter_map(|text| Regex::new(text).ok()).collect();
         Reader { patterns, ..Reader::default() }
+    }
+
+    pub fn with_rows(self, site_rows: &[SiteRow]) -> Reader {
+        Reader { site_rows: site_rows.into(), ..self }
     }
 
     pub fn read(&mut self, line: &str, place: u64) -> News {
@@ -219,32 +240,53 @@ impl Reader {
         }
         let may_be_raised = line.contains("Error") || line.contains("Exception");
         let raised = may_be_raised.then(|| Some(RAISED.captures(line)?.get(1)?.as_str())).flatten();
-        let (kind, text) = match (signatures::recognise(&line.to_lowercase()), raised) {
-            (Some(signature), raised) => (signature.name, raised.unwrap_or(line)),
+        if let Some(reason) = self.last_error.take(line) {
+            let untold = |own: &&mut ErrorLine| own.kind == LIBRARY_ERROR && !own.text.contains(LAST_ERROR);
+            if let Some(error) = self.transcript.errors.iter_mut().find(untold) {
+                error.text = format!(
+                    "{}{LAST_ERROR}{}",
+                    shortened(&error.text, 150),
+                    shortened(&redacted(reason), 300)
+                );
+            }
+        }
+        let known = catalogue::recognise(Log::Train, line, &self.site_rows);
+        let site_row = known.and_then(|known| known.of_site).cloned();
+        // NCCL's hints are for its own suite.
+        let row = known.map(|known| known.row).filter(|row| row.is_an_error() || site_row.is_some());
+        let (kind, text) = match (row, raised) {
+            (Some(row), _) if row.gravity == Gravity::Remark => return false,
+            (Some(row), raised) => (row.name, raised.unwrap_or(line)),
             (None, _) if self.patterns.iter().any(|pattern| pattern.is_match(line)) => (USERS, line),
             (None, Some(raised)) => (EXCEPTION, raised),
             (None, None) => return false,
         };
-        self.note(kind, text, place);
-        signatures::is_fatal(kind)
+        let rank = rank_lines::rank_of(line).filter(|_| rank_lines::rank_of(text).is_none());
+        let text = shortened(&redacted(text.trim()), 300)
+            + &rank.map(|rank| format!(" (rank {rank})")).unwrap_or_default();
+        self.note(ErrorLine { kind: kind.into(), site_row, text, place })
     }
 
-    /// Keeps the first line of each kind, or its first since the last step where it is not fatal.
-    fn note(&mut self, kind: &str, text: &str, place: u64) {
-        let Transcript { errors, last_step_place, .. } = &mut self.transcript;
-        errors.retain(|error| error.place >= *last_step_place || signatures::is_fatal(&error.kind));
-        let of_kind = errors.iter().filter(|error| error.kind == kind).count();
-        if of_kind < if kind == EXCEPTION { MOST_ERRORS } else { 1 } {
-            let text = shortened(&redacted(text.trim()), 300);
-            errors.push(ErrorLine { kind: kind.into(), text, place });
-        }
+    /// Keeps the first line of each kind, or its first since the last step where training may outlive it. Says whether
+    /// it is fatal.
+    fn note(&mut self, new: ErrorLine) -> bool {
+        let (Transcript { errors, last_step_place, .. }, is_fatal) = (&mut self.transcript, is_fatal(&new));
+        errors.retain(|error| error.place >= *last_step_place || !row_of(error).is_survivable);
+        let of_kind = errors.iter().filter(|error| error.kind == new.kind).count();
+        errors.extend((of_kind < if new.kind == EXCEPTION { MOST_ERRORS } else { 1 }).then_some(new));
+        is_fatal
     }
 
     /// An exit status takes its place among the errors.
     pub fn exited(&mut self, status: i32, place: u64) {
         if status != 0 {
             let kind = if status == 128 + 9 { KILLED } else { EXITED };
-            self.note(kind, &format!("exit status {status}"), place);
+            self.note(ErrorLine {
+                kind: kind.into(),
+                site_row: None,
+                text: format!("exit status {status}"),
+                place,
+            });
         }
     }
 

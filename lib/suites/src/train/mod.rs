@@ -10,7 +10,6 @@ mod outcome;
 mod plan;
 pub mod recipe;
 mod run;
-mod signatures;
 #[cfg(test)]
 mod tests;
 

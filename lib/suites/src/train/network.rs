@@ -7,9 +7,10 @@ use cvs_model::ending::Ending;
 use cvs_model::text::shortened;
 use cvs_model::training::{Network, Part};
 
+use crate::catalogue::nccl::{NO_RDMA, TCP_CHOSEN};
+use crate::catalogue::{self, Log};
 use crate::hardware::BOARD;
 use crate::rccl::log::speaker;
-use crate::rccl::signatures::{self, NO_RDMA, TCP_CHOSEN};
 use crate::rccl::transport::{self, Tcp};
 
 const MOST_NETWORKS: usize = 8;
@@ -28,7 +29,7 @@ pub fn read(network: &mut Network, line: &str) {
     } else if let Some((_, rest)) = message.split_once(" nNodes ") {
         network.nodes = network.nodes.max(rest.split(' ').next().and_then(|count| count.parse().ok()));
     }
-    match signatures::recognise(&message.to_lowercase()).map(|known| known.name) {
+    match catalogue::recognise(Log::Train, message, &[]).map(|known| known.row.name) {
         Some(NO_RDMA) => _ = network.no_device.get_or_insert(shortened(message.trim(), 300)),
         Some(TCP_CHOSEN) => network.is_tcp_chosen = true,
         _ => {}

@@ -24,7 +24,7 @@ use super::figures::{self, METRICS, SCALING, STEP_TIME, TFLOPS, TOKENS};
 use super::plan::{Case, SUITE, Settings};
 use super::recipe::Recipe;
 use super::run::{Held, Run, TOLERANCE};
-use super::signatures::FIND_THE_NODE;
+use crate::catalogue::jobs::FIND_THE_NODE;
 use crate::hostcheck::snapshot::{self, Watch, Watched};
 use crate::observed::{self, Observed, RERUN, Results};
 

@@ -5,10 +5,12 @@ use cvs_model::ending::Ending;
 use cvs_model::text::{counted, figure};
 use cvs_model::training::{ErrorLine, Flaw, Framework, Part, Transcript};
 
+use super::log::{is_fatal, row_of};
 use super::network;
 use super::plan::{CONTAINER, Case};
-use super::signatures::{self, EXCEPTION, EXITED, FIND_THE_NODE, NAN, NAN_FIX, NO_SPACE, REFUSED};
-use crate::signature::{Signature, read_the_log};
+use crate::catalogue::jobs::{EXCEPTION, EXITED, FIND_THE_NODE, NAN, NAN_FIX};
+use crate::catalogue::nccl::LIBRARY_ERROR;
+use crate::catalogue::{Role, read_the_log};
 
 /// A loss that ends this far above its start has diverged, however short the excerpt.
 const DIVERGED: f64 = 1.1;
@@ -22,26 +24,27 @@ pub fn event(parts: &[&Part], gravity: Gravity, words: impl Into<String>, advice
     }
 }
 
-/// With the node that saw it first, and its line. `is_quoted` says that the event's words have the line.
-fn witnessed(mut event: Event, node: &str, line: &str, is_quoted: bool) -> Event {
+/// With the node that saw it first, and its line.
+fn witnessed(mut event: Event, node: &str, line: &str) -> Event {
     if event.subject.nodes.len() > 1 {
         event.reporters = vec![node.into()];
-        if event.blame != Blame::Reporter {
-            event.words +=
-                &if is_quoted { format!("; first on {node}") } else { format!("; first on {node}: {line}") };
-        }
+        event.words.extend((event.blame != Blame::Reporter).then(|| format!("; first on {node}")));
     }
-    Event { found: Some(line.into()), ..event }
+    Event { found: Some(line.into()), quote: Some(line.into()), ..event }
 }
 
-fn of_error(parts: &[&Part], part: &Part, ErrorLine { kind, text, .. }: &ErrorLine) -> Event {
-    let Signature { name, blame, cause, fix, .. } = signatures::named(kind);
-    let fix = if fix.is_empty() { read_the_log(part.ending == Ending::Imported) } else { fix };
-    let is_quoted = [EXCEPTION, EXITED, REFUSED, NO_SPACE].contains(&name);
-    let words = if is_quoted { format!("{cause}: {text}") } else { cause.into() };
-    let symptom = if name == NAN { Symptom::WrongData } else { Symptom::Broke };
-    let event = Event { blame, symptom, ..event(parts, Gravity::Failure, words, fix) };
-    witnessed(event, &part.node, text, is_quoted)
+fn of_error(parts: &[&Part], part: &Part, error: &ErrorLine) -> Event {
+    let row = row_of(error);
+    let symptom = if row.name == NAN { Symptom::WrongData } else { Symptom::Broke };
+    let event = Event { blame: row.blame(), symptom, ..event(parts, row.gravity, row.meaning, row.advice) };
+    witnessed(event, &part.node, &error.text)
+}
+
+/// What a row of the site's warns of.
+pub fn hints(parts: &[&Part]) -> Vec<Event> {
+    let errors = parts.iter().flat_map(|part| part.transcript.errors.iter().map(move |own| (part, own)));
+    let hints = errors.filter(|(_, own)| row_of(own).gravity == Gravity::Hint);
+    hints.map(|(part, own)| of_error(&[part], part, own)).collect()
 }
 
 fn of_flaw(parts: &[&Part]) -> Option<Event> {
@@ -105,22 +108,23 @@ fn failure(parts: &[&Part], whole: &Transcript, is_whole: bool) -> Option<Event>
         let words = "its rank was killed, or the node stopped answering";
         let event =
             event(parts, Gravity::Failure, words, "See scontrol show node, and the node's kernel log.");
-        return Some(witnessed(event.blaming(Blame::Reporter), &lost.node, &lost.ending.to_string(), false));
+        return Some(witnessed(event.blaming(Blame::Reporter), &lost.node, &lost.ending.to_string()));
     }
     let has_ended_well =
         is_whole && parts.iter().all(|part| matches!(part.ending, Ending::Exited(0) | Ending::Imported));
     let counts = |(_, error): &(&Part, &ErrorLine)| {
         // A clean shutdown also closes connections, and warnings are only explanations.
         let is_noise =
-            has_ended_well && (signatures::is_an_echo(&error.kind) || parts[0].ending != Ending::Imported);
-        signatures::is_fatal(&error.kind) || (error.place >= whole.last_step_place && !is_noise)
+            has_ended_well && (row_of(error).role == Role::Echo || parts[0].ending != Ending::Imported);
+        is_fatal(error) || (row_of(error).is_an_error() && error.place >= whole.last_step_place && !is_noise)
     };
     let errors = parts.iter().flat_map(|&part| part.transcript.errors.iter().map(move |own| (part, own)));
     let rank = |(part, error): &(&Part, &ErrorLine)| {
         // An exit status says nothing where the node has told why.
         let is_told = error.kind == EXITED
             && part.transcript.errors.iter().any(|other| other.kind != EXITED && counts(&(part, other)));
-        (is_told, signatures::is_an_echo(&error.kind), error.kind == EXCEPTION, error.place)
+        let is_vague = [EXCEPTION, LIBRARY_ERROR].map(|kind| error.kind == kind);
+        (is_told, row_of(error).role == Role::Echo, is_vague, error.place)
     };
     let hung = parts.iter().find(|part| matches!(part.ending, Ending::Hung { .. }));
     let stall = hung.map(|part| event(parts, Gravity::Failure, part.ending.to_string(), FIND_THE_NODE));
@@ -131,7 +135,7 @@ fn failure(parts: &[&Part], whole: &Transcript, is_whole: bool) -> Option<Event>
     match stall {
         _ if error.blame == Blame::Reporter => Some(error),
         // An exception from long before the first step is seldom why it never came.
-        Some(stall) if whole.steps.is_empty() => Some(witnessed(stall, &part.node, &earliest.text, false)),
+        Some(stall) if whole.steps.is_empty() => Some(witnessed(stall, &part.node, &earliest.text)),
         _ => of_flaw(parts).or(Some(error)),
     }
 }
@@ -163,7 +167,8 @@ pub fn trouble(case: &Case, parts: &[&Part], whole: &Transcript) -> Option<Event
 
 /// A release that we do not know may well refuse our recipe, which says nothing of the nodes.
 fn of_strange_version(parts: &[&Part], whole: &Transcript, failure: &Event) -> Option<Event> {
-    let words = format!("{}. Before its first step, {}", whole.version.as_ref()?.doubt()?, failure.words);
+    let (doubt, said) = (whole.version.as_ref()?.doubt()?, failure.quote.as_deref().unwrap_or_default());
+    let words = format!("{doubt}. Before its first step, {}: {said}", failure.words);
     let is_a_refusal = whole.steps.is_empty() && matches!(failure.blame, Blame::Software | Blame::Setup);
     is_a_refusal.then(|| event(parts, Gravity::Doubt, words, "Give --image one that has such a version."))
 }

@@ -183,18 +183,20 @@ impl<'a> Run<'a> {
     }
 
     pub fn events(&self, case: &Case) -> Vec<Event> {
-        let Some(mut event) = self.trouble(case) else { return Vec::new() };
+        let Some(mut event) = self.trouble(case) else { return outcome::hints(&self.parts) };
         if event.symptom == Symptom::WrongData
             && !case.is_distributed
             && self.parts[0].ending != Ending::Imported
         {
             event.words.insert_str(0, "wrong data: ");
         }
+        event.detail = event.quote.as_ref().map(|line| format!("{}: \"{line}\"", event.words));
         let of_part = |part: &&Part| Event { subject: Subject::node(&part.node), ..event.clone() };
-        match event.gravity {
+        let events = match event.gravity {
             Gravity::Failure => vec![event],
             Gravity::Hint => self.parts.iter().map(of_part).collect(),
             _ => Vec::new(),
-        }
+        };
+        [events, outcome::hints(&self.parts)].concat()
     }
 }

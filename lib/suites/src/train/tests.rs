@@ -109,5 +109,8 @@ fn a_full_container_is_the_set_ups_fault() {
     let mut reader = Reader::default();
     reader.read("OSError: [Errno 28] No space left on device: '/opt/venv/aiter/jit/build'", 1);
     let kind = &reader.finish()[0].errors[0].kind;
-    assert_eq!(super::signatures::named(kind).blame, cvs_judge::Blame::Setup);
+    assert_eq!(
+        crate::catalogue::named(crate::catalogue::Log::Train, kind, None).blame(),
+        cvs_judge::Blame::Setup
+    );
 }

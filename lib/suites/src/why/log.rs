@@ -2,104 +2,67 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
-use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 use cvs_model::job::{ErrorLine, Output};
+use cvs_model::secrets;
+use cvs_model::site_row::SiteRow;
 use cvs_model::text::{shortened, without_colour};
-use cvs_model::{hostlist, secrets};
 
-use super::causes::{self, EXCEPTION, HANG, KEYWORDS, NODE_LOST, OTHER};
+use super::ranks::{self, Ranks};
+use crate::catalogue::jobs::{EXCEPTION, HANG, OTHER_ERROR};
+use crate::catalogue::nccl::LIBRARY_ERROR;
+use crate::catalogue::{self, Log, Role, Row, patterns};
+use crate::rank_lines::{LastError, rank_of};
 
-const BLOCK_BYTES: u64 = 1 << 20;
+const BLOCK_BYTES: u64 = 1 << 18;
 /// On each side of a keyword. A progress bar can make a line of any length.
 const MOST_LINE_BYTES: usize = 2000;
 const MOST_QUOTED_CHARACTERS: usize = 300;
 const MOST_ERRORS: usize = 2000;
-const MOST_RANKS: u32 = 1 << 20;
 /// An error this close to the end of a file was not followed by more work.
-const LAST_BYTES: u64 = 2000;
+pub(super) const LAST_BYTES: u64 = 2000;
+/// The tracebacks and echoes of other ranks may take this much.
+pub(super) const NEAR_BYTES: u64 = 64 << 10;
 
-static KEYWORD: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let builder = AhoCorasick::builder().match_kind(aho_corasick::MatchKind::LeftmostFirst).build(KEYWORDS);
-    builder.expect("the keywords are few")
-});
+/// Every line that matters has one of these, in any letter case. The search for them sets the speed: it is fast for up
+/// to 64, and where their first four letters are rare.
+#[rustfmt::skip]
+const KEYWORDS: &[&str] = &[
+    "rror", "fail", "l warn", "xception", "imeout", "imed out", "fatal", "egmentation", "gnal ", "ut of memory", "xhausted", "bad_alloc", "s fault",
+    "mpi_abort", "daemon:", "enqueued", "init complete", "/task:", "host      :", "rank      :", "world size", "bootstrap", "quota", "space left", "file handle",
+    "terminate called", "d not found", "keyboardint", "k (most recent", "gpu is lost", "destroy_process", "fully finished", "g is done]", "bounds values",
+    "'t join", "by peer", "ugh slots", "w to route", "bly start", "ct launched", "unhealthy", "due to nan", "due to inf", "kernel abi", "try count",
+];
 
-#[derive(Default)]
 pub struct Reader {
-    output: Output,
-    /// By cause and what else sets an error apart: its place in the output, and where in the file it last came.
-    known: HashMap<(&'static str, String), (usize, u64)>,
-    /// That of the entry of torchrun's summary that is being read.
-    host: Option<String>,
-    /// The ranks of the largest communicator so far.
-    communicator: u32,
+    keywords: AhoCorasick,
+    site_rows: Vec<SiteRow>,
+    errors: Vec<ErrorLine>,
+    /// By cause and what else sets an error apart: its index, and where in this file it last came.
+    known: HashMap<(&'static str, String), (usize, Option<u64>)>,
+    ranks: Ranks,
+    last_error: LastError,
+    file: Marks,
+    /// Of each file that says.
+    have_ended: Vec<bool>,
 }
 
-fn number_after(text: &str, mark: &str) -> Option<u64> {
-    let after = |(at, _): (usize, _)| {
-        let rest = text[at + mark.len()..].trim_start();
-        rest[..rest.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(rest.len())].parse().ok()
-    };
-    text.match_indices(mark).find_map(after)
-}
-
-fn rank_after(text: &str, mark: &str) -> Option<u32> {
-    number_after(text, mark)?.try_into().ok().filter(|rank| *rank < MOST_RANKS)
-}
-
-/// As Slurm has it, with no domain.
-fn host(word: &str) -> Option<String> {
-    let name = word.split('.').next()?;
-    let is_one = name.starts_with(char::is_alphabetic)
-        && name.chars().all(|own| own.is_ascii_alphanumeric() || "-_".contains(own));
-    (is_one && name.len() < 64).then(|| name.into())
-}
-
-fn word_after<'a>(line: &'a str, mark: &str) -> Option<&'a str> {
-    Some(line.split_once(mark)?.1.split_whitespace().next()?.trim_end_matches([':', ',']))
-}
-
-/// The task that printed the line, as `srun --label` has it.
-fn label_of(line: &str) -> Option<u32> {
-    line.split_once(": ")?.0.trim().parse().ok().filter(|task| *task < MOST_RANKS)
-}
-
-/// Its number in the whole job, where the line has that.
-fn rank_of(line: &str) -> Option<u32> {
-    let tag = || rank_after(line.split_once("]<std")?.0, ",");
-    let marks = ["[rank", "[Rank ", ": Rank ", "process rank ", "invoked on rank ", ": task "];
-    marks.into_iter().find_map(|mark| rank_after(line, mark)).or_else(tag).or_else(|| label_of(line))
-}
-
-fn nodes_of(line: &str, cause: &str) -> Vec<String> {
-    let of_slurm = match cause {
-        NODE_LOST => word_after(line, "failure on "),
-        _ => word_after(line, "srun: error: ").filter(|_| line.contains(": task")),
-    };
-    if let Some(nodes) = of_slurm.and_then(|list| hostlist::expand(list).ok()) {
-        return nodes;
-    }
-    // NCCL starts its lines with host:pid:thread.
-    let of_nccl = || {
-        line.split_once(" NCCL ")?.0.split_whitespace().find_map(|word| {
-            let mut fields = word.rsplit(':');
-            fields.by_ref().take(2).all(|field| field.parse::<u32>().is_ok()).then(|| fields.next())?
-        })
-    };
-    let named =
-        [" on node ", ", node ", "TERMINATED ON "].into_iter().find_map(|mark| word_after(line, mark));
-    Vec::from_iter(named.or_else(of_nccl).and_then(host))
+/// Places in the file that is being read.
+#[derive(Default)]
+struct Marks {
+    first_fatal: Option<u64>,
+    last_fatal: Option<u64>,
+    ended: Option<u64>,
+    traceback: Option<u64>,
 }
 
 /// `ValueError`, of a line that ends one of Python's tracebacks.
 fn exception_of(line: &str) -> Option<&str> {
     let is_a_prefix =
         |word: &&str| word.starts_with('[') || word.starts_with(|first: char| first.is_ascii_digit());
-    let first = line
-        .split_whitespace()
-        .map(|word| word.rsplit(">:").next().unwrap_or(word))
-        .find(|word| !is_a_prefix(word))?;
+    let words = line.split_ascii_whitespace().map(|word| word.rsplit_once(">:").map_or(word, |own| own.1));
+    let first = words.into_iter().find(|word| !word.is_empty() && !is_a_prefix(word))?;
     let name = first.strip_suffix(':').unwrap_or(first).rsplit('.').next()?;
     let is_one = name.chars().all(|own| own.is_ascii_alphanumeric() || own == '_')
         && ["Error", "Exception"].iter().any(|end| name.ends_with(end))
@@ -108,128 +71,164 @@ fn exception_of(line: &str) -> Option<&str> {
     is_one.then_some(name)
 }
 
+pub(super) fn row_of(error: &ErrorLine) -> &'static Row {
+    catalogue::named(Log::Job, &error.cause, error.site_row.as_ref())
+}
+
+/// No program goes on after it.
+pub(super) fn is_fatal(row: &Row) -> bool {
+    row.is_an_error() && !row.is_survivable
+}
+
 impl Reader {
+    pub fn new(site_rows: &[SiteRow]) -> Reader {
+        let of_site = site_rows.iter().filter(|row| row.is_for(Log::Job)).flat_map(|row| &row.pattern);
+        let of_site = of_site.map(|pattern| patterns::keyword(Log::Job, pattern));
+        let keywords = KEYWORDS.iter().map(|own| own.to_string()).chain(of_site);
+        Reader {
+            keywords: AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostFirst)
+                .build(keywords)
+                .expect("they are few"),
+            site_rows: site_rows.into(),
+            errors: Vec::new(),
+            known: HashMap::new(),
+            ranks: Ranks::default(),
+            last_error: LastError::default(),
+            file: Marks::default(),
+            have_ended: Vec::new(),
+        }
+    }
+
     pub fn read(&mut self, mut file: impl BufRead) -> io::Result<()> {
-        let (mut block, mut start) = (Vec::new(), 0);
-        self.known.values_mut().for_each(|known| known.1 = 0);
+        let (mut block, mut lower, mut start) = (Vec::new(), Vec::new(), 0);
         loop {
             block.clear();
             file.by_ref().take(BLOCK_BYTES).read_to_end(&mut block)?;
             file.by_ref().take(MOST_LINE_BYTES as u64).read_until(b'\n', &mut block)?;
             if block.is_empty() {
-                break;
+                self.close(start);
+                return Ok(());
             }
+            lower.clone_from(&block);
+            lower.make_ascii_lowercase();
             let mut from = 0;
-            while let Some(at) = KEYWORD.find(&block[from..]).map(|found| from + found.start()) {
-                let is_an_end = |byte: &u8| b"\n\r".contains(byte);
-                let end_after = |at: usize| {
-                    at + block[at..].iter().take(MOST_LINE_BYTES).take_while(|byte| !is_an_end(byte)).count()
-                };
-                let before = block[from..at]
-                    .iter()
-                    .rev()
-                    .take(MOST_LINE_BYTES)
-                    .take_while(|byte| !is_an_end(byte))
-                    .count();
-                from = end_after(at);
-                let line = String::from_utf8_lossy(&block[at - before..from]);
-                self.take(&without_colour(&line), false, start + from as u64);
-                if line.trim_end().ends_with("Last error:") {
-                    let next = from + block[from..].iter().take_while(|byte| is_an_end(byte)).count();
-                    from = end_after(next);
-                    self.take(&String::from_utf8_lossy(&block[next..from]), true, start + from as u64);
-                }
+            while let Some(at) = self.next_keyword(&lower[from..]).map(|at| from + at) {
+                let earliest = from.max(at.saturating_sub(MOST_LINE_BYTES));
+                let first = memchr::memrchr2(b'\n', b'\r', &block[earliest..at])
+                    .map_or(earliest, |end| earliest + end + 1);
+                let rest = &block[at..block.len().min(at + MOST_LINE_BYTES)];
+                let end = at + memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
+                self.take(&without_colour(&String::from_utf8_lossy(&block[first..end])), start + end as u64);
+                from = block.len().min(end + if block[end..].starts_with(b"\r\n") { 2 } else { 1 });
             }
             start += block.len() as u64;
         }
-        for &(index, last) in self.known.values().filter(|known| known.1 > 0) {
-            self.output.errors[index].is_last |= last + LAST_BYTES >= start;
-        }
-        Ok(())
     }
 
-    pub fn finish(self) -> Output {
-        self.output
+    /// What follows `Last error:` may have none.
+    fn next_keyword(&self, text: &[u8]) -> Option<usize> {
+        if self.last_error.is_awaited() && !text.is_empty() {
+            Some(0)
+        } else {
+            Some(self.keywords.find(text)?.start())
+        }
     }
 
-    /// `is_nccls` last word, as torch quotes it. `place` is that of the line's end in its file.
-    fn take(&mut self, line: &str, is_nccls: bool, place: u64) {
-        let (lower, rank) = (line.to_ascii_lowercase(), rank_of(line));
-        self.note_ranks(line, rank);
-        let (known, exception) = (causes::recognise(&lower, is_nccls), exception_of(line));
-        let cause = match (known, exception) {
-            (Some(known), _) => known.name,
-            (None, Some(_)) => EXCEPTION,
-            (None, None) if lower.contains("error") || lower.contains("failed") => OTHER,
-            (None, None) => return,
-        };
-        if cause == HANG {
-            self.note_a_wait(line, rank);
+    fn close(&mut self, bytes: u64) {
+        let Marks { first_fatal, last_fatal, ended, .. } = std::mem::take(&mut self.file);
+        for (index, last) in self.known.values_mut() {
+            let distance =
+                last.take().map_or(u64::MAX, |last| first_fatal.unwrap_or(bytes).saturating_sub(last));
+            self.errors[*index].distance = self.errors[*index].distance.min(distance);
         }
-        let (nodes, errors) = (nodes_of(line, cause), &mut self.output.errors);
-        // srun says where a task ran only once it has failed.
-        if let Some(task) = rank_after(line, ": task ").filter(|_| nodes.len() == 1) {
-            let its = errors
-                .iter_mut()
-                .filter(|error| error.nodes.is_empty() && label_of(&error.line) == Some(task));
-            its.for_each(|error| error.nodes = nodes.clone());
-        }
-        // Each node that fails by itself is a fault of its own.
-        let apart = match cause {
-            EXCEPTION => exception.unwrap_or_default().into(),
-            _ if known.is_some_and(|known| known.blame == cvs_judge::Blame::Reporter) => {
-                format!("{nodes:?}{:?}", rank.filter(|_| nodes.is_empty()))
+        let has_ended = ended > last_fatal && ended.is_some_and(|place| place + LAST_BYTES >= bytes);
+        self.have_ended.extend((has_ended || last_fatal.is_some()).then_some(has_ended));
+    }
+
+    pub fn finish(mut self) -> Output {
+        self.errors.iter_mut().for_each(|error| self.ranks.place(error));
+        let has_ended = !self.have_ended.is_empty() && !self.have_ended.contains(&false);
+        Output { errors: self.errors, has_ended, ..self.ranks.finish() }
+    }
+
+    /// `place` is that of the line's end in its file.
+    fn take(&mut self, line: &str, place: u64) {
+        let reason = self.last_error.take(line);
+        self.ranks.read(line);
+        let known = catalogue::recognise(Log::Job, line, &self.site_rows);
+        let exception = known.is_none().then(|| exception_of(line)).flatten();
+        let row = match known {
+            Some(known) => known.row,
+            None if exception.is_some() => catalogue::named(Log::Job, EXCEPTION, None),
+            None if let Some(reason) = reason => return self.explain(reason),
+            None if line.contains("above exception") => return self.forget_the_handled(line),
+            None if line.contains("Traceback (most") => return self.file.traceback = Some(place),
+            None if ["rror", "RROR", "ailed", "FAILED"].iter().any(|word| line.contains(word)) => {
+                &OTHER_ERROR
             }
-            _ => String::new(),
+            None => return,
         };
-        let key = (cause, apart);
-        if !self.known.contains_key(&key) && errors.len() < MOST_ERRORS {
-            self.known.insert(key.clone(), (errors.len(), place));
+        if row.role == Role::Ended {
+            return self.file.ended = Some(place);
+        } else if is_fatal(row) || row.role == Role::Cancelled {
+            (self.file.first_fatal, self.file.last_fatal) =
+                (self.file.first_fatal.or(Some(place)), Some(place));
+        }
+        if row.name == HANG {
+            self.ranks.note_a_wait(line);
+        }
+        // Each part that fails by itself is a fault of its own.
+        let apart = match row.kind().excludes_nodes() {
+            true => format!(
+                "{:?}",
+                Some(ranks::nodes_of(line)).filter(|nodes| !nodes.is_empty()).ok_or(ranks::speaker(line))
+            ),
+            false => exception.unwrap_or_default().into(),
+        };
+        let (errors, key) = (&mut self.errors, (row.name, apart));
+        if let Some((index, last)) = self.known.get_mut(&key) {
+            (errors[*index].count, *last) = (errors[*index].count + 1, Some(place));
+        } else if errors.len() < MOST_ERRORS || errors.iter().all(|own| own.cause != row.name) {
+            self.known.insert(key, (errors.len(), Some(place)));
             // A progress bar may have the start of the line.
             let own = line.rsplit("/s]").next().and_then(|rest| rest.rsplit("/it]").next()).unwrap_or(line);
-            let line = shortened(&secrets::struck_out(own.trim()), MOST_QUOTED_CHARACTERS);
-            errors.push(ErrorLine { cause: cause.into(), line, rank, nodes, ..ErrorLine::default() });
+            errors.push(ErrorLine {
+                cause: row.name.into(),
+                site_row: known.and_then(|known| known.of_site).cloned(),
+                line: quoted(own),
+                rank: rank_of(line),
+                task: ranks::speaker(line).1,
+                nodes: self.ranks.nodes_and_peer_of(line),
+                device: ranks::device_of(line),
+                count: 1,
+                has_a_traceback: self.file.traceback.is_some_and(|start| start + NEAR_BYTES >= place),
+                distance: u64::MAX,
+            });
         }
-        if let Some((index, last)) = self.known.get_mut(&key) {
-            (errors[*index].count, *last) = (errors[*index].count + 1, place);
+        self.file.traceback.take_if(|_| exception.is_some());
+    }
+
+    /// Python says that this rank's latest exception only led to another.
+    fn forget_the_handled(&mut self, line: &str) {
+        let is_handled =
+            |own: &ErrorLine| own.cause == EXCEPTION && (own.rank, own.task) == ranks::speaker(line);
+        if let Some(index) = self.errors.iter().rposition(is_handled) {
+            self.errors[index].cause = OTHER_ERROR.name.into();
+            self.known.retain(|_, known| known.0 != index);
         }
     }
 
-    fn note_ranks(&mut self, line: &str, rank: Option<u32>) {
-        let output = &mut self.output;
-        let placed = if line.contains("Init COMPLETE") {
-            let size = rank_after(line, " nranks ").unwrap_or(0);
-            self.communicator = self.communicator.max(size);
-            output.ranks = output.ranks.max(size);
-            rank_after(line, " rank ").zip(nodes_of(line, OTHER).pop()).filter(|_| size == self.communicator)
-        } else if line.contains("  host  ") {
-            self.host = word_after(&line[line.find("  host  ").unwrap_or(0)..], ": ").and_then(host);
-            None
-        } else if let Some((_, rest)) = line.split_once("  rank  ") {
-            rank_after(rest, ":").zip(self.host.take())
-        } else if line.contains("srun: error") {
-            // Under torchrun a task is a node, and not a rank.
-            None
-        } else {
-            rank.zip(rank.and_then(|_| nodes_of(line, OTHER).pop()))
-        };
-        output.ranks = output.ranks.max(rank.or(placed.as_ref().map(|own| own.0)).map_or(0, |rank| rank + 1));
-        output.hosts.extend(placed);
-        // JAX lists the tasks that did not come, one a line.
-        let is_listed = line.trim_end().rsplit(' ').next().is_some_and(|word| word.starts_with("/job:"));
-        output.awaited.extend(rank_after(line, "/task:").filter(|_| is_listed));
-    }
-
-    fn note_a_wait(&mut self, line: &str, rank: Option<u32>) {
-        let collective = number_after(line, "SeqNum=").zip(word_after(line, "OpType=").map(String::from));
-        if let Some(rank) = rank {
-            self.output.waiting.entry(rank).or_insert(collective);
+    /// Adds NCCL's reason to the error that PyTorch made of it.
+    fn explain(&mut self, reason: &str) {
+        const MARK: &str = " Last error: ";
+        let untold = |own: &&mut ErrorLine| own.cause == LIBRARY_ERROR && !own.line.contains(MARK);
+        if let Some(error) = self.errors.iter_mut().find(untold) {
+            error.line = format!("{}{MARK}{}", shortened(&error.line, 150), quoted(reason));
         }
-        let absent = line
-            .split_once(" failed to pass")
-            .and_then(|(before, _)| before.rsplit_once(": Rank"))
-            .map(|own| own.1);
-        let absent = absent.into_iter().flat_map(|list| list.split([' ', ',', 's']));
-        self.output.awaited.extend(absent.filter_map(|word| word.parse::<u32>().ok()));
     }
+}
+
+fn quoted(line: &str) -> String {
+    shortened(&secrets::struck_out(line.trim()), MOST_QUOTED_CHARACTERS)
 }

@@ -90,6 +90,15 @@ impl Draft {
         self.complaints += 1;
     }
 
+    /// Adds a tool's reason to the error that it has just told of.
+    pub fn explain(&mut self, reason: &str) {
+        let errors = self.transcript.complaints.iter_mut().filter(|own| own.kind == ComplaintKind::Error);
+        if let Some(last) = errors.last().filter(|last| !last.text.contains("reason:")) {
+            last.text += &format!(", {}", shortened(reason, 200));
+        }
+        self.complaints += 1;
+    }
+
     pub fn lacks(&mut self, what: String) {
         let gaps = &mut self.transcript.gaps;
         gaps.extend((gaps.len() < 8 && !gaps.contains(&what)).then_some(what));

@@ -5,33 +5,17 @@ mod draft;
 mod rvs;
 mod transferbench;
 
-use cvs_judge::Blame;
 use cvs_model::health::{ComplaintKind, Transcript};
+use cvs_model::site_row::SiteRow;
 
 pub use agfhc::{add_results, log_directory};
 pub use draft::{Draft, Expected, numbered, reading};
 pub use rvs::{actions_of, listed_gpus};
 
 use super::cases::Tool;
-use crate::signature::{Role, Signature, sign};
+use crate::catalogue::burn_in::BAD_OPTIONS;
+use crate::catalogue::{self, Log, Role};
 use draft::Parser;
-
-const CRASHES: [&str; 6] =
-    ["Segmentation fault", "core dumped", "Traceback (most recent", "Memory access fault", "FATAL", "ABORT"];
-#[rustfmt::skip]
-const REFUSALS: [&str; 10] = [
-    "no test levels support", "permission denied", "operation not permitted", "a password is required", "as root",
-    "root privilege", "error while loading shared libraries", "no supported gpus", "no rocm-capable device",
-    "preset is currently",
-];
-
-#[rustfmt::skip]
-pub(super) const BAD_OPTIONS: Signature = sign("bad_options", Role::Cause, Blame::Setup,
-    &["[gfx.*] must ", "[gfx.*] unroll factor", "[general.*] must ", "[data.*] must ", "unroll factor must be",
-      "Unable to open transfer configuration file", "due to process memory policy",
-      "RVS-ERROR*error parsing command line", "RVS-ERROR*nvalid '", "RVS-ERROR*Invalid configuration file", "RVS-ERROR*file is missing"],
-    "refused its options",
-    "Install a version that docs/install.md lists, unset any variable of the tool in the job, and give the job whole nodes.");
 
 fn parser_of(tool: Tool) -> Box<dyn Parser> {
     match tool {
@@ -54,6 +38,7 @@ fn tool_of(line: &str) -> Option<Tool> {
 pub struct Reader {
     parser: Option<Box<dyn Parser>>,
     is_live: bool,
+    site_rows: Vec<SiteRow>,
     draft: Draft,
     earlier: Vec<(String, Transcript)>,
 }
@@ -64,8 +49,12 @@ impl Reader {
             parser: Some(parser_of(tool)),
             is_live: true,
             draft: Draft::expecting(expected),
-            earlier: Vec::new(),
+            ..Reader::default()
         }
+    }
+
+    pub fn with_rows(self, site_rows: &[SiteRow]) -> Reader {
+        Reader { site_rows: site_rows.into(), ..self }
     }
 
     pub fn read(&mut self, line: &str) {
@@ -76,12 +65,17 @@ impl Reader {
             self.close();
         }
         self.parser = self.parser.take().or_else(|| tool_of(line).map(parser_of));
-        let (before, lower) = (self.draft.complaints, line.to_lowercase());
-        if REFUSALS.iter().any(|words| lower.contains(words)) {
+        let (before, known) =
+            (self.draft.complaints, catalogue::recognise(Log::Health, line, &self.site_rows));
+        if let Some(row) = known.and_then(|known| known.of_site) {
+            catalogue::keep(&mut self.draft.transcript.site_lines, row, line);
+        }
+        let row = known.filter(|known| known.of_site.is_none()).map(|known| known.row);
+        if row.is_some_and(|row| row.role == Role::NotStarted) {
             return self.draft.complain(ComplaintKind::Refused, None, None, line);
         }
         // The parser reads it too, so as not to hold the action that it breaks against a GPU.
-        if BAD_OPTIONS.matches(line) && !line.starts_with("[WARN") {
+        if row == Some(&BAD_OPTIONS) && !line.starts_with("[WARN") {
             self.draft.complain(ComplaintKind::BadOptions, None, None, line.trim_start_matches("[ERROR]"));
         }
         if let Some(parser) = &mut self.parser {
@@ -90,9 +84,7 @@ impl Reader {
         // The user's patterns were written for RVS's results, not for the detail that we also ask of it.
         let is_the_users =
             !line.starts_with("[INFO") && self.draft.expected.patterns.iter().any(|own| own.is_match(line));
-        if self.draft.complaints == before
-            && (CRASHES.iter().any(|words| line.contains(words)) || is_the_users)
-        {
+        if self.draft.complaints == before && (row.is_some_and(|row| *row != BAD_OPTIONS) || is_the_users) {
             self.draft.complain(ComplaintKind::Error, None, None, line);
         }
     }

@@ -253,6 +253,8 @@ impl Parser for Rvs {
             let (action, is_an_echo) = (self.action.clone(), line.contains("Action failed to run"));
             if is_an_echo && (self.failed.contains(&action) || self.refused.contains(&action)) {
                 draft.complaints += 1;
+            } else if let Some(at) = line.find("reason:").filter(|_| self.broken.contains(&action)) {
+                draft.explain(&line[at..]);
             } else {
                 self.fail(Error, &action, None, text.unwrap_or(line), draft);
             }

@@ -6,7 +6,9 @@ use cvs_model::text::counted;
 use itertools::Itertools;
 
 use super::errors::sole_device_below;
-use crate::hostcheck::kernel_log::kinds::{self, EventKind};
+use crate::catalogue::Role;
+use crate::catalogue::nvidia::RESET_PENDING;
+use crate::hostcheck::kernel_log::{self, explained, row_of, status_of};
 use crate::hostcheck::node::Node;
 use crate::hostcheck::outcome::{Checked, Lack, Outcome, lacks, outcome, pass, required, warn};
 
@@ -28,8 +30,9 @@ pub fn check(node: &Node) -> Checked {
     let mut devices: Vec<(Option<&String>, Vec<&KernelEvent>)> = Vec::new();
     for own in &log.events {
         let device = culprit(own, &log.events);
-        let alone = device.is_none() && !is_a_failure(own);
-        match devices.iter_mut().find(|(other, _)| *other == device && !alone) {
+        // A warning that names no device has nothing to do with any other event.
+        let belongs = |first| device.is_some() || (is_a_failure(own) && is_a_failure(first));
+        match devices.iter_mut().find(|(other, events)| *other == device && belongs(events[0])) {
             Some((_, events)) => events.push(own),
             None => devices.push((device, vec![own])),
         }
@@ -48,12 +51,24 @@ pub fn check(node: &Node) -> Checked {
     Ok(outcomes)
 }
 
-fn kind(event: &KernelEvent) -> &'static EventKind {
-    kinds::named(&event.kind)
+fn is_a_failure(event: &KernelEvent) -> bool {
+    status_of(event) == Status::Fail
 }
 
-fn is_a_failure(event: &KernelEvent) -> bool {
-    kind(event).status == Status::Fail
+/// It also shows on the healthy GPUs of a hive in which one has failed.
+fn is_an_echo(event: &KernelEvent) -> bool {
+    row_of(event).role == Role::Echo
+}
+
+/// What it is called, with the meaning of a number.
+pub fn title(event: &KernelEvent) -> String {
+    match explained(event) {
+        (row, Some(number)) => format!("{} ({number}: {})", event.kind, row.meaning),
+        (row, None) if event.site_row.as_ref().is_some_and(|own| !own.meaning.is_empty()) => {
+            format!("{} ({})", event.kind, row.meaning)
+        }
+        _ => event.kind.clone(),
+    }
 }
 
 pub fn with_its_time(event: &KernelEvent) -> String {
@@ -63,39 +78,41 @@ pub fn with_its_time(event: &KernelEvent) -> String {
 /// One GPU's fatal error resets its whole hive, and some of a driver's lines name no device.
 /// Both belong to the first device of that sort that failed.
 fn culprit<'a>(own: &'a KernelEvent, all: &'a [KernelEvent]) -> Option<&'a String> {
-    let &EventKind { spreads, part, .. } = kind(own);
+    let (spreads, part) = (is_an_echo(own), kernel_log::part_of(own));
     let may_be_anothers = spreads || (own.device.is_none() && part != Kind::Node);
-    let failed =
-        all.iter().filter(|other| may_be_anothers && is_a_failure(other) && kind(other).part == part);
+    let failed = all
+        .iter()
+        .filter(|other| may_be_anothers && is_a_failure(other) && kernel_log::part_of(other) == part);
     // An echo may come before its cause, and a device that has a cause of its own needs no other.
     let first = failed
         .filter(|other| other.device.is_some())
-        .min_by_key(|other| (kind(other).spreads, kind(other).spreads || other.device != own.device));
+        .min_by_key(|other| (is_an_echo(other), is_an_echo(other) || other.device != own.device));
     first.unwrap_or(own).device.as_ref()
 }
 
 /// The GPU or NIC that one of `all` is held against, if any.
 pub fn part_of<'a>(host: &'a Host, own: &'a KernelEvent, all: &'a [KernelEvent]) -> Option<(Kind, &'a str)> {
     let device = culprit(own, all)?;
-    Some(sole_device_below(host, device).unwrap_or((kind(own).part, device)))
+    Some(sole_device_below(host, device).unwrap_or((kernel_log::part_of(own), device)))
 }
 
 fn of_device(host: &Host, device: Option<&String>, events: &[&KernelEvent]) -> Outcome {
     let failures = || events.iter().filter(|own| is_a_failure(own));
-    let main =
-        failures().min_by_key(|own| (own.device.as_ref() != device, kind(own).spreads)).unwrap_or(&events[0]);
-    let (name, fix) = kinds::explained(main);
-    let others = events.iter().map(|own| kind(own).name).filter(|other| *other != kind(main).name);
-    let names = [name.as_str()].into_iter().chain(others.unique()).join(", ");
+    let main = failures().min_by_key(|own| (own.device.as_ref() != device, is_an_echo(own)));
+    // Of the mild events, that one still has something to be done.
+    let main = main.or(events.iter().find(|own| own.kind == RESET_PENDING.name)).unwrap_or(&events[0]);
+    let others = events.iter().map(|own| own.kind.clone()).filter(|other| *other != main.kind);
+    let names = [title(main)].into_iter().chain(others.unique()).join(", ");
     let line = with_its_time(main);
     // Without its time, the same warning on many nodes is one line of the report.
     let quoted = if is_a_failure(main) { &line } else { &main.message };
-    let part = device.map(|device| sole_device_below(host, device).unwrap_or((kind(main).part, device)));
+    let part =
+        device.map(|device| sole_device_below(host, device).unwrap_or((kernel_log::part_of(main), device)));
     Outcome {
-        advice: Some(fix).filter(|fix| !fix.is_empty()),
-        lasts: failures().any(|own| kind(own).lasts),
+        advice: Some(explained(main).0.advice).filter(|advice| !advice.is_empty()),
+        lasts: failures().any(|own| row_of(own).lasts),
         found: Some(format!("{}, the first: {line}", counted(main.count, "event"))),
         device: part.map(|(part, name)| (part, name.into())),
-        ..outcome(kind(main).status, format!("{names}: \"{quoted}\""))
+        ..outcome(status_of(main), format!("{names}: \"{quoted}\""))
     }
 }

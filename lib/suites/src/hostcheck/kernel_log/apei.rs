@@ -92,6 +92,13 @@ impl Record {
         };
         let subject = self.subject.as_deref().unwrap_or("no section is shown");
         let message = format!("{MARK} event severity: {severity}; {subject}");
-        Some(KernelEvent { kind: kind.into(), device: self.device, time: self.time, message, count: 1 })
+        Some(KernelEvent {
+            kind: kind.into(),
+            site_row: None,
+            device: self.device,
+            time: self.time,
+            message,
+            count: 1,
+        })
     }
 }

@@ -51,6 +51,11 @@ pub fn parse(text: &str) -> Option<Line<'_>> {
 }
 
 impl Line<'_> {
+    /// Since the boot, where its time is given so.
+    pub fn seconds(&self) -> Option<f64> {
+        Some(self.time?.parse::<f64>().ok()? / if self.sequence.is_some() { 1e6 } else { 1.0 })
+    }
+
     /// A file of prose, errors or binary data holds no fault, but is no evidence of health either.
     pub fn is_evidence(&self) -> bool {
         let text = self.message;
@@ -136,10 +141,4 @@ pub fn addresses(message: &str) -> impl Iterator<Item = String> {
             _ => None,
         }
     })
-}
-
-/// The words of a message that is already in lower case.
-pub fn words(message: &str) -> Vec<&str> {
-    let pieces = message.split(|character: char| !character.is_ascii_alphanumeric() && character != '_');
-    pieces.filter(|word| !word.is_empty()).collect()
 }

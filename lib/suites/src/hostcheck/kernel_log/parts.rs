@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cvs_model::host::KernelEvent;
 
 use super::line;
+use crate::catalogue::kernel::BOND_LINK_DOWN;
 
 /// NVIDIA's driver breaks a message over up to this many lines.
 const MOST_LINES_OF_A_MESSAGE: usize = 4;
@@ -41,6 +42,10 @@ impl Parts {
             "mce-corrected" | "mce-uncorrected" if message.contains("EDAC") => {
                 let label = message.split_once(" on ")?.1.split(" (").next()?;
                 (!label.ends_with(" memory")).then(|| label.replace(',', " "))
+            }
+            BOND_LINK_DOWN => {
+                let (_, rest) = message.split_once("(slave ").or(message.split_once("for interface "))?;
+                Some(rest.split([')', ',', ' ']).next()?.into())
             }
             _ if message.starts_with("nvme nvme") => Some(message["nvme ".len()..].split(':').next()?.into()),
             _ => None,

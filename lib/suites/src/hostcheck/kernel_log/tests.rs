@@ -4,7 +4,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 fn events(text: &str) -> Vec<(String, Option<String>, usize)> {
-    let log = classify("log", text, &[]).unwrap();
+    let log = classify("log", text, &[], &[]).unwrap();
     log.events.into_iter().map(|event| (event.kind, event.device, event.count)).collect()
 }
 
@@ -47,7 +47,7 @@ const CORRECTED_RECORD: [&str; 8] = [
 fn every_style_of_timestamp_gives_the_same_event() {
     for style in STYLES {
         let message = "amdgpu 0000:1b:00.0: amdgpu: GPU reset begin!";
-        let log = classify("log", &format!("{style}{message}\r\n"), &[]).unwrap();
+        let log = classify("log", &format!("{style}{message}\r\n"), &[], &[]).unwrap();
         assert_eq!(log.events.len(), 1, "{style}");
         assert_eq!(
             (log.events[0].message.as_str(), log.events[0].time.is_some()),
@@ -114,14 +114,14 @@ fn a_refusal_or_a_file_that_is_no_log_is_a_gap() {
         "srun: error: n3: task 0: Exited with exit code 1\nn3: dmesg: read kernel buffer failed",
     ];
     for text in refusals.into_iter().chain(["", " \n\n", "shopping list", "\u{fffd}\0: \0"]) {
-        assert!(classify("log", text, &[]).is_err(), "{text}");
+        assert!(classify("log", text, &[], &[]).is_err(), "{text}");
     }
 }
 
 #[test]
 fn every_phrase_gives_its_own_kind() {
-    for kind in kinds::KINDS.iter().filter(|kind| kind.status != Status::Pass) {
-        for phrase in kind.phrases {
+    for kind in catalogue::rows().filter(|row| row.logs == [Log::Kernel]) {
+        for phrase in kind.patterns {
             let line = format!("[1.0] {}", phrase.replace('*', "some words").replace('#', "7"));
             assert_eq!(
                 events(&(line + "\n").repeat(kind.least)),
@@ -166,6 +166,24 @@ fn an_event_gets_the_part_that_the_lines_around_it_name() {
 }
 
 #[test]
+fn each_link_of_a_bond_is_named() {
+    let log = "[1.0] bond0: (slave ens1f0): link status definitely down, disabling slave\n\
+               [2.0] bonding: bond0: link status definitely down for interface eth3, disabling it";
+    assert_eq!(events(log), [event("bond-link-down", "ens1f0", 1), event("bond-link-down", "eth3", 1)]);
+}
+
+#[test]
+fn only_the_lines_of_a_jobs_time_count_for_it() {
+    let line =
+        |number: u64| format!("3,{number},{number}000000,-;NVRM: Xid (PCI:0000:{number}:00): 79, lost\n");
+    let between = |times| classify_between("log", &[10, 20, 30].map(line).concat(), times, &[], &[]).unwrap();
+    let devices =
+        |log: KernelLog| (Vec::from_iter(log.events.into_iter().filter_map(|own| own.device)), log.wrapped);
+    assert_eq!(devices(between(15.0..=25.0)), (vec!["0000:20:00.0".into()], false));
+    assert_eq!(devices(between(2.0..=5.0)), (vec![], true));
+}
+
+#[test]
 fn each_xid_has_its_own_gravity_and_remedy() {
     for (rest, kind, remedy) in [
         ("31, pid=7, MMU Fault", "nvidia-xid", "the job's own fault"),
@@ -181,8 +199,8 @@ fn each_xid_has_its_own_gravity_and_remedy() {
         ),
         ("999, unheard of", "nvidia-xid", "nvidia-bug-report"),
     ] {
-        let log = classify("log", &format!("[1.0] NVRM: Xid (PCI:0000:9b:00): {rest}"), &[]).unwrap();
-        assert!(log.events[0].kind == kind && kinds::explained(&log.events[0]).1.contains(remedy), "{rest}");
+        let log = classify("log", &format!("[1.0] NVRM: Xid (PCI:0000:9b:00): {rest}"), &[], &[]).unwrap();
+        assert!(log.events[0].kind == kind && explained(&log.events[0]).0.advice.contains(remedy), "{rest}");
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cvs_judge::Kind;
 use cvs_model::host::{AerCounts, ErrorCounts, Host, KernelEvent};
 use cvs_model::reading::{Gap, GapKind, Reading};
+use cvs_model::site_row::SiteRow;
 use cvs_model::snapshot::{Changes, Counters, DeviceChanges, Line, LogChanges, Owner, Snapshot, Source};
 use itertools::chain;
 
@@ -19,6 +20,7 @@ pub struct Now<'a> {
     pub log: &'a Reading<String>,
     /// Log lines that hold one of these are passed over.
     pub ignored: &'a [String],
+    pub site_rows: &'a [SiteRow],
 }
 
 impl Now<'_> {
@@ -96,7 +98,7 @@ impl Now<'_> {
 
     pub(super) fn events<'t>(&self, lines: impl Iterator<Item = &'t str>) -> Vec<KernelEvent> {
         // Text with no kernel line is refused as a whole log, but is just what a quiet test adds to one.
-        kernel_log::classify("", &Vec::from_iter(lines).join("\n"), self.ignored)
+        kernel_log::classify("", &Vec::from_iter(lines).join("\n"), self.ignored, self.site_rows)
             .map_or(Vec::new(), |log| log.events)
     }
 }

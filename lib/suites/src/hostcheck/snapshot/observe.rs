@@ -12,8 +12,8 @@ use cvs_model::text::counted;
 
 use super::links;
 use super::watch::Watch;
-use crate::hostcheck::checks::kernel_log::{ONLY_FOR_ROOT, with_its_time};
-use crate::hostcheck::kernel_log::kinds;
+use crate::hostcheck::checks::kernel_log::{ONLY_FOR_ROOT, title, with_its_time};
+use crate::hostcheck::kernel_log::{explained, status_of};
 use crate::hostcheck::outcome::{DEFECT, Outcome, SLOWING_DEFECT, fail, outcome, pass, skip, unknown, warn};
 use crate::observed::{self, RERUN, Results};
 
@@ -173,9 +173,7 @@ impl Node<'_> {
         let (mut troubles, mut events) = (Vec::new(), Vec::new());
         for seen in &self.seen {
             let saved::Seen::Baseline(Description { earlier_events, .. }) = seen else { continue };
-            if let Some(fault) =
-                earlier_events.iter().find(|own| kinds::named(&own.kind).status == Status::Fail)
-            {
+            if let Some(fault) = earlier_events.iter().find(|own| status_of(own) == Status::Fail) {
                 let detail =
                     format!("before any test, the log already had {}: {}", fault.kind, quoted(fault));
                 troubles.push(warn(detail).advice("cvs run hostcheck judges the whole log."));
@@ -199,8 +197,11 @@ impl Node<'_> {
                     for (owner, event) in &log.events {
                         if !events.contains(&(owner, &event.kind)) {
                             events.push((owner, &event.kind));
-                            let detail = format!("{} during {during}: {}", event.kind, quoted(event));
-                            troubles.push(owned_by(owner, outcome(kinds::named(&event.kind).status, detail)));
+                            let detail = format!("{} during {during}: {}", title(event), quoted(event));
+                            troubles.push(owned_by(
+                                owner,
+                                outcome(status_of(event), detail).advice(explained(event).0.advice),
+                            ));
                         }
                     }
                 }

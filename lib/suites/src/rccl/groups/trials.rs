@@ -10,11 +10,11 @@ use cvs_model::collective::Attempt;
 use cvs_model::ending::Ending;
 use itertools::Itertools;
 
+use crate::catalogue::nccl::WRONG_DATA;
 use crate::rccl::config::Limits;
 use crate::rccl::gates;
 use crate::rccl::outcome::Outcome;
 use crate::rccl::plan::Settings;
-use crate::rccl::signatures::WRONG_DATA;
 use crate::rccl::soundness::UNFINISHED;
 
 /// Sorted by name.

@@ -9,12 +9,13 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cvs_model::collective::{Measurement, Message, Transcript};
+use cvs_model::site_row::SiteRow;
 use cvs_model::text::shortened;
 
 use super::collectives::Collective;
-use super::signatures::{self, BAD_NUMBER, OTHER_WARNING};
 use super::transport::USING;
-use crate::signature::Role;
+use crate::catalogue::nccl::{BAD_NUMBER, OTHER_WARNING};
+use crate::catalogue::{self, Log, Role};
 use fragments::Fragments;
 use row::{Header, Row};
 
@@ -51,6 +52,7 @@ enum Stage {
 pub struct Reader {
     /// A saved log may hold several runs. A launch is one, even if it made several worlds.
     splits_runs: bool,
+    site_rows: Vec<SiteRow>,
     earlier: Vec<Transcript>,
     current: Transcript,
     stage: Stage,
@@ -71,6 +73,10 @@ pub struct Reader {
 impl Reader {
     pub fn of_saved_log() -> Reader {
         Reader { splits_runs: true, ..Reader::default() }
+    }
+
+    pub fn with_rows(self, site_rows: &[SiteRow]) -> Reader {
+        Reader { site_rows: site_rows.into(), ..self }
     }
 
     /// It grows with each row and each new part of the output, and with nothing else.
@@ -112,6 +118,7 @@ impl Reader {
             return;
         }
         let is_before_the_table = self.stage < Stage::Header && self.stage > Stage::Before;
+        let is_of_note = is_of_note || catalogue::among(Log::Rccl, message, &self.site_rows).is_some();
         if !is_of_note && (is_before_the_table || head.trim_start().matches(' ').count() < 2) {
             return;
         }
@@ -239,7 +246,7 @@ impl Reader {
         }
         match row::parse(&words_of(&text), self.header, self.lone_placement) {
             Row::Whole(measurements) => self.keep(measurements),
-            Row::Impossible => self.note(BAD_NUMBER, &text, None),
+            Row::Impossible => self.note(BAD_NUMBER, None, &text, None),
             Row::Partial => {
                 self.torn_row = Some(shortened(&text, MOST_LINE_CHARACTERS));
                 // An error may be what broke the row.
@@ -269,21 +276,26 @@ impl Reader {
     }
 
     fn note_if_known(&mut self, text: &str, host: Option<String>) {
-        let Some(signature) = signatures::recognise(&text.to_lowercase()) else { return };
+        let Some(known) = catalogue::recognise(Log::Rccl, text, &self.site_rows) else { return };
+        let (row, site_row) = (known.row, known.of_site.cloned());
         // A run may fail before it prints its first line.
         let hosts = &self.current.hosts;
         let is_elsewhere = !hosts.is_empty() && host.as_ref().is_some_and(|host| !hosts.contains_key(host));
         let is_after_a_run = self.splits_runs && self.stage == Stage::Footer;
-        if is_after_a_run && is_elsewhere && signature.role <= Role::Symptom {
+        if is_after_a_run && is_elsewhere && row.role <= Role::Symptom {
             self.enter(Stage::Footer);
         }
-        self.note(signature.name, text, host);
+        self.note(row.name, site_row, text, host);
     }
 
-    fn note(&mut self, kind: &str, text: &str, host: Option<String>) {
+    fn note(&mut self, kind: &str, site_row: Option<SiteRow>, text: &str, host: Option<String>) {
         let messages = &mut self.current.messages;
-        let fresh =
-            Message { kind: kind.into(), text: shortened(text, MOST_QUOTED_CHARACTERS), hosts: Vec::new() };
+        let fresh = Message {
+            kind: kind.into(),
+            site_row,
+            text: shortened(text, MOST_QUOTED_CHARACTERS),
+            hosts: Vec::new(),
+        };
         // A warning that we do not know may explain its own host's failure, so each host's first is kept.
         let is_by_host = kind == OTHER_WARNING && messages.len() < MOST_SMALL_FACTS;
         let is_same = |own: &Message| own.kind == kind && (!is_by_host || own.hosts.first() == host.as_ref());

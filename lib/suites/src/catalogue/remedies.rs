@@ -1,5 +1,6 @@
-//! What to do about an event of the kernel log, from the lightest remedy to the heaviest.
+//! Advice that several rows share, from the lightest remedy to the heaviest.
 
+pub const READ_THE_LOG: &str = "Read the tool's log under the step's raw/.";
 pub const NOTHING: &str = "The GPU needs nothing, unless this keeps coming.";
 pub const RESTART_THE_JOB: &str = "This is usually the job's own fault: run it again, and debug it if it comes back. Suspect the GPU only if other jobs get it there too.";
 pub const UPDATE: &str = "Install a driver and firmware that belong together.";
@@ -14,3 +15,6 @@ pub const GPU_MEMORY: &str =
     "Drain the node and reset the GPU, which retires the bad memory. Return the GPU if errors come back.";
 pub const COOLING: &str = "Check the fans, the airflow or the coolant.";
 pub const WATCH: &str = "It was corrected. Replace the part if such errors keep coming.";
+pub const NIC: &str =
+    "Drain the node and power-cycle it. If it comes back, update the NIC's firmware or replace the NIC.";
+pub const LINK: &str = "Check the NIC's cable, its transceiver and its switch port.";
