@@ -33,6 +33,7 @@ const ZOOM = 4;
 const FEWEST_ROWS_SHOWN = 12;
 /** Lone bad cells get a ring, since one pixel is easy to miss. */
 const MOST_RINGS = 100;
+const MOST_WIDENED = 20000;
 
 /**
  * The rows or columns whose names there is room for. Those with the most failures come first, so that the name at the end
@@ -193,7 +194,7 @@ class HeatmapView {
     this.framed = new Set(this.rail?.troublesOf(nodes));
     const [first] = this.framed;
     this.cursor = first === undefined ? undefined : [Math.floor(first / side), first % side];
-    this.zoom(...(this.cursor ?? [0, 0]), this.cursor ? 2 * FEWEST_ROWS_SHOWN : Infinity);
+    this.zoom(...(this.cursor ?? [0, 0]), this.cursor ? FEWEST_ROWS_SHOWN : Infinity);
     return this.canvas;
   }
 
@@ -314,6 +315,9 @@ class HeatmapView {
     pixels.getContext("2d")?.putImageData(image, 0, 0);
     context.imageSmoothingEnabled = false;
     context.drawImage(pixels, margin, margin, span * cell, span * cell);
+    // A red line that is one pixel wide is lost among the blue.
+    context.fillStyle = `rgb(${COLOURS.fail})`;
+    for (const [x, y] of cell < 2 && failed.length <= MOST_WIDENED ? failed.map(corner) : []) context.fillRect(x - 1, y - 1, cell + 2, cell + 2);
     this.drawLabels(context, rail, failed);
     context.strokeStyle = `rgb(${COLOURS.fail})`;
     context.lineWidth = 3;

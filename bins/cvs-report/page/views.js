@@ -52,7 +52,7 @@ async function startViews(prepare) {
     if (target && !target.hasAttribute("tabindex")) target.tabIndex = -1;
     target?.focus({ preventScroll: true });
     if (place) returnTo(place, view);
-    else if (target && target !== view) target.scrollIntoView({ block: target.matches("canvas") ? "center" : "start" });
+    else if (target && target !== view) target.scrollIntoView();
     else scrollTo(0, 0);
     document.body.dataset.shows = location.hash;
   };

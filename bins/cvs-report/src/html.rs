@@ -95,6 +95,7 @@ pub fn render(runs: &[Run], assessment: &Assessment, table: &Table) -> Result<Ve
         "word": assessment.verdict().word(),
         "headline": summary::headline(assessment),
         "sign_off": assessment.sign_off,
+        "terms": assessment.terms,
         "findings": findings,
         "unknowns": unknowns,
         "warnings": warnings,

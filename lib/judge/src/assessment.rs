@@ -64,6 +64,8 @@ pub struct Assessment {
     pub files: BTreeSet<String>,
     /// The file that says what was bought, where the run was held to one.
     pub sign_off: Option<String>,
+    /// What that file asks for, a sentence each.
+    pub terms: Vec<String>,
     /// What the verdict covers and what it does not, in words.
     pub scope: String,
 }

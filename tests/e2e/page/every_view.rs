@@ -52,7 +52,7 @@ fn audit_view(page: &Browser, name: &str) {
 }
 
 /// Gives the views that it has been through.
-pub fn audit(page: &Browser, file: &Path, width: u32) -> Vec<String> {
+fn audit(page: &Browser, file: &Path, width: u32) -> Vec<String> {
     page.narrow_to(width);
     page.load(file, "");
     let axe = checkout().join("bins/cvs-report/page/node_modules/axe-core/axe.min.js");
@@ -103,7 +103,7 @@ fn import(scratch: &Scratch, nodes: &[String], command: &str, log: impl Fn(&str,
     assert!(ran.code < 2, "{ran:?}");
 }
 
-fn a_failure_in_every_suite(count: usize) {
+fn a_failure_in_every_suite(count: usize, widths: &[u32]) {
     let (scratch, nodes) = (Scratch::new(), names(count));
     scratch.sh(&format!("synthetic-run {count} run --quick")).exits(0);
     add_burn_in(&scratch, &nodes);
@@ -123,7 +123,7 @@ fn a_failure_in_every_suite(count: usize) {
     let file = scratch.path("run/report.html");
     let Some(page) = Browser::open(&file) else { return };
     let suites = ["#hostcheck", "#health", "#fabric", "#ibperf", "#rccl", "#train"];
-    for width in [PHONE, DESK] {
+    for &width in widths {
         let views = audit(&page, &file, width);
         assert!(
             views[1..7] == suites && views[7..9] == ["#cables", "#run"] && views[9].starts_with("#node="),
@@ -131,7 +131,9 @@ fn a_failure_in_every_suite(count: usize) {
         );
     }
     let printed = page.print(&scratch);
-    assert!(nodes.len() > 8 || nodes.iter().all(|node| printed.contains(node)));
+    for suite in ["Host checks", "Burn-in", "Fabric", "perftest", "RCCL", "Training"] {
+        assert!(printed.contains(&format!("{suite}: nodes by test")), "{suite}");
+    }
 }
 
 fn the_other_verdicts(count: usize) {
@@ -165,9 +167,34 @@ fn the_other_verdicts(count: usize) {
     }
 }
 
+fn a_fleet(count: usize, days: u32) {
+    let scratch = Scratch::new();
+    scratch
+        .sh(&format!("synthetic-fleet {count} state --days {days} --troubled && cvs-report state"))
+        .exits(1);
+    let file = scratch.path("state/report.html");
+    let Some(page) = Browser::open(&file) else { return };
+    assert_eq!(audit(&page, &file, PHONE), ["#today", "#worse", "#untested", "#lines"]);
+    page.load(&file, "#line-node00003");
+    assert_eq!(page.texts("[id^=line-]").len(), 1);
+    let printed = page.print(&scratch);
+    assert!(printed.contains("scontrol update") && printed.contains(&format!("node{count:05}")), "{printed}");
+}
+
+#[test]
+fn of_a_fleet_at_6_nodes() {
+    a_fleet(6, 10);
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn of_a_fleet_at_1024_nodes() {
+    a_fleet(1024, 1);
+}
+
 #[test]
 fn of_a_failure_at_6_nodes() {
-    a_failure_in_every_suite(6);
+    a_failure_in_every_suite(6, &[PHONE]);
 }
 
 #[test]
@@ -178,7 +205,7 @@ fn of_a_pass_a_sign_off_a_waiver_and_a_gap_at_6_nodes() {
 #[test]
 #[ignore = "it takes minutes"]
 fn of_a_failure_at_1024_nodes() {
-    a_failure_in_every_suite(1024);
+    a_failure_in_every_suite(1024, &[PHONE, DESK]);
 }
 
 #[test]

@@ -118,20 +118,26 @@ fn a_print_is_whole_whatever_was_filtered_and_a_missed_sign_off_is_no_pass() {
     assert_eq!(page.texts("h2.test"), ["fail Bandwidth (MB/s)", "fail Latency (us)"]);
     page.type_into(".misses input", "nothing-like-it");
     let printed = page.print(&scratch);
-    for words in
-        ["node[00001-00005] fail", "node00006 fail", "node00003 to node00001", "SYNTHETIC5-7", "ConnectX-7"]
-    {
+    for words in [
+        "node[00001-00005] fail",
+        "node00006 fail",
+        "node00003 to node00001",
+        "node[00001-00006] must take part.",
+        "fabric/lat must pass, with a limit of 1.",
+        "SYNTHETIC5-7",
+        "ConnectX-7",
+    ] {
         assert!(printed.contains(words), "{words}: {printed}");
     }
     assert!(!printed.contains("match"), "{printed}");
 }
 
 #[test]
-fn sizes_sort_by_value_in_both_directions() {
+fn sizes_sort_by_value_in_both_directions_and_a_node_shows_the_librarys_version() {
     let scratch = Scratch::new();
     let log =
         Log::new("all_reduce_perf", &["n1"]).speeds(&[8, 1 << 20, GIB, 16 * GIB].map(|size| (size, 100.0)));
-    scratch.write("a.log", log.text());
+    scratch.write("a.log", log.text().replacen("#  Rank", "RCCL version : 2.26.6-HEAD\n#  Rank", 1));
     scratch.sh("cvs-rccl import a.log --out run").exits(0);
     let Some(page) = open(&scratch) else { return };
     page.go_to("rccl");
@@ -146,4 +152,6 @@ fn sizes_sort_by_value_in_both_directions() {
         assert_eq!(page.texts(&format!("[aria-sort={direction}]")), ["Size"]);
         sizes.reverse();
     }
+    page.load(&scratch.path("run/report.html"), "#node=n1");
+    assert!(page.text("#node").contains("rccl\tRCCL version : 2.26.6-HEAD"));
 }

@@ -24,6 +24,7 @@ pub struct Browser {
     driver: Child,
     agent: ureq::Agent,
     url: String,
+    is_firefox: bool,
     _shared: Seat,
 }
 
@@ -71,7 +72,13 @@ impl Browser {
             .http_status_as_error(false)
             .timeout_global(Some(2 * PATIENCE));
         let url = format!("http://127.0.0.1:{}/session", port.unwrap());
-        let mut browser = Browser { driver, agent: config.build().into(), url, _shared: shared };
+        let mut browser = Browser {
+            driver,
+            agent: config.build().into(),
+            url,
+            is_firefox: command[0] == "geckodriver",
+            _shared: shared,
+        };
         wanted["timeouts"] = json!({"script": PATIENCE.as_millis() as u64});
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
@@ -165,7 +172,14 @@ impl Browser {
 
     /// Prints it into `page.pdf`, and gives the text with single spaces. None of it may be under 8 points.
     pub fn print(&self, scratch: &Scratch) -> String {
-        scratch.write("page.b64", self.post("/print", json!({})).as_str().unwrap());
+        let pdf = match self.is_firefox {
+            true => self.post("/print", json!({})),
+            // ChromeDriver gives its own command only ten seconds.
+            false => {
+                self.post("/goog/cdp/execute", json!({"cmd": "Page.printToPDF", "params": {}}))["data"].take()
+            }
+        };
+        scratch.write("page.b64", pdf.as_str().unwrap());
         let sizes = "pdftohtml -xml -i -stdout -zoom 3 page.pdf | grep -oP '<fontspec.* size=.\\K\\d+' | sort -n | head -1";
         let least = scratch.sh(&format!("base64 -d page.b64 >page.pdf; {sizes}")).stdout;
         assert!(least.trim().parse::<u32>().unwrap() >= 3 * 8, "type of {least} thirds of a point");
@@ -180,7 +194,7 @@ impl Browser {
             .send(body.to_string())
             .unwrap();
         let text = response.body_mut().with_config().limit(u64::MAX).read_to_string().unwrap();
-        assert!(response.status().is_success(), "{path}: {text}");
+        assert!(response.status().is_success(), "{path} {:.300}: {text}", body.to_string());
         serde_json::from_str::<Value>(&text).unwrap()["value"].take()
     }
 

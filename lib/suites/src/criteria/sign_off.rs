@@ -61,6 +61,15 @@ struct Required {
 }
 
 impl Required {
+    fn name(&self) -> String {
+        [&self.case].into_iter().chain(&self.metric).chain(&self.variant).join(" ")
+    }
+
+    fn terms(&self) -> String {
+        let limit = self.limit.map(|limit| format!(", with a limit of {limit} {}", self.unit));
+        format!("{} must pass{}.", self.name(), limit.unwrap_or_default().trim_end())
+    }
+
     fn has(&self, suite: &str, test: &str) -> bool {
         let (own_suite, own_test) = self.case.split_once('/').unwrap_or((&self.case, ""));
         let is_the_test = own_test.is_empty() || test.split(' ').next() == Some(own_test);
@@ -129,6 +138,8 @@ impl SignOff {
     pub(super) fn apply(&self, steps: &[&Step], measures: &Measures, held: &mut Held) {
         let assessment = &mut *held.assessment;
         assessment.sign_off = Some(self.file.clone());
+        assessment.terms =
+            self.hosts.iter().map(Hosts::terms).chain(self.required.iter().map(Required::terms)).collect();
         let (surveys, mut checks) = (hostcheck::latest_surveys(steps), Vec::new());
         let mut of_node: BTreeMap<&str, Vec<&Check>> = BTreeMap::new();
         assessment.checks.iter().for_each(|check| of_node.entry(&check.node).or_default().push(check));
@@ -198,7 +209,7 @@ impl SignOff {
         let has_a_limit = |quantity: &Quantity| {
             self.required.iter().any(|other| other.limit.is_some() && other.measures(quantity))
         };
-        let what = [case].into_iter().chain(&required.metric).chain(&required.variant).join(" ");
+        let what = required.name();
         let Some(limit) = required.limit else {
             return match all.iter().find(|(quantity, _)| !has_a_limit(quantity)) {
                 Some((quantity, _)) => {
@@ -264,6 +275,21 @@ fn unknown(test: &'static str, node: &str, words: String) -> Checked {
 }
 
 impl Hosts {
+    fn gpu(&self) -> String {
+        self.gpu_model.as_ref().map_or("GPU".into(), |model| format!("{model} GPU"))
+    }
+
+    fn terms(&self) -> String {
+        let parts = [(self.least_gpus(), self.gpu()), (self.nics, "back-end NIC".into())];
+        let parts =
+            parts.iter().filter_map(|(count, noun)| Some(counted((*count)? as usize, noun))).join(" and ");
+        format!("{} must take part{}{parts}.", self.nodes, if parts.is_empty() { "" } else { ", each with " })
+    }
+
+    fn least_gpus(&self) -> Option<u32> {
+        self.gpus.or(self.gpu_model.as_ref().map(|_| 1))
+    }
+
     fn names(&self) -> Vec<String> {
         hostlist::expand(&self.nodes).unwrap_or_default()
     }
@@ -290,13 +316,12 @@ impl Hosts {
             let ports = hostcheck::snapshot::back_end_ports(host);
             ports.iter().map(|(port, _)| port.split(':').next()).unique().count()
         });
-        let model = self.gpu_model.as_ref().map_or("GPU".into(), |model| format!("{model} GPU"));
         let wanted = [
             (
                 "gpus",
-                self.gpus.or(self.gpu_model.as_ref().map(|_| 1)),
+                self.least_gpus(),
                 gpus.map(|gpus| gpus.iter().filter(is_the_model).count()),
-                model,
+                self.gpu(),
             ),
             ("nics", self.nics, nics, "back-end NIC".into()),
         ];
