@@ -31,6 +31,7 @@ const TEMPLATES: &[(&str, &str)] = &[
     ("chart.html", include_str!("../page/chart.html")),
     ("collectives.html", include_str!("../page/collectives.html")),
     ("devices.html", include_str!("../page/devices.html")),
+    ("entries.html", include_str!("../page/entries.html")),
     ("fleet.html", include_str!("../page/fleet.html")),
     ("golden.html", include_str!("../page/golden.html")),
     ("heatmaps.html", include_str!("../page/heatmaps.html")),

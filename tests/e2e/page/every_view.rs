@@ -177,8 +177,10 @@ fn a_fleet(count: usize, days: u32) {
     assert_eq!(audit(&page, &file, PHONE), ["#today", "#worse", "#untested", "#lines"]);
     page.load(&file, "#line-node00003");
     assert_eq!(page.texts("[id^=line-]").len(), 1);
-    let printed = page.print(&scratch);
-    assert!(printed.contains("scontrol update") && printed.contains(&format!("node{count:05}")), "{printed}");
+    page.go_to("untested");
+    let (untested, printed) = (page.texts("#untested tbody tr"), page.print(&scratch));
+    let first = untested[0].replace('\n', " ");
+    assert!(printed.contains("cvs prove node00003") && printed.contains(&first[..15]), "{first}: {printed}");
 }
 
 #[test]

@@ -77,10 +77,10 @@ fn main_path(open: fn(&Path) -> Option<Browser>) {
     );
 
     page.evaluate("scrollTo(0, 300)");
-    page.wait_for("history.state.scroll === 300");
+    page.wait_for("Math.round(history.state.scroll) === 300");
     page.navigate("refresh");
     assert_eq!(
-        (page.texts(NAMES)[..].join(" "), page.evaluate("scrollY")),
+        (page.texts(NAMES)[..].join(" "), page.evaluate("Math.round(scrollY)")),
         ("node00006 node00003 node00002".into(), json!(300))
     );
 
