@@ -29,8 +29,11 @@ fn found(scratch: &Scratch, run: &str) -> String {
 #[test]
 fn a_jobs_id_gives_the_cause_of_its_end_and_only_a_lost_node_is_excluded() {
     let Some(scratch) = lab::scratch() else { return };
-    scratch
-        .write("raises", "[ $SLURM_PROCID = 1 ] || exec sleep 20; exec /usr/bin/python3 -c '{}[\"loss\"]'");
+    // Slurm may lose the last lines of a task that ends its step at once.
+    scratch.write(
+        "raises",
+        "[ $SLURM_PROCID = 1 ] || exec sleep 20; /usr/bin/python3 -c '{}[\"loss\"]'; sleep 1; exit 1",
+    );
     scratch.write("job.sh", "#!/bin/sh\ntouch started; srun sleep 60");
     let script = "
         why sound $(ended $(start --wrap 'srun true'))
@@ -121,7 +124,6 @@ fn the_accounting_gives_old_jobs_and_the_node_that_is_in_every_failure() {
         while scontrol show job $bug &>/dev/null; do sleep 1; done
         why forgotten $bug; why again --since 1h"#;
     let ran = lab::run_shared(&scratch, "--nodes 6 --accounting yes", &format!("{SHELL}{script}"));
-    println!("{}", ran.stdout);
     ran.says("FAIL: 11 of 31 jobs failed")
         .says("10  no known cause")
         .says("node04: in 10 of 10 failures")

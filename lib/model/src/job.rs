@@ -70,8 +70,10 @@ pub struct SlurmJob {
     /// `None` while it runs.
     pub end: Option<u64>,
     pub partition: String,
-    /// Those of its nodes that Slurm lost while it ran or soon after, each with its reason.
+    /// Those of its nodes that Slurm lost while it ran, each with its reason.
     pub lost: BTreeMap<String, String>,
+    /// Those that Slurm found dead soon after its end.
+    pub lost_later: BTreeMap<String, String>,
     pub directory: String,
     /// What followed `sbatch`, or at least the script, where that is known.
     #[serde(serialize_with = "crate::secrets::save_words")]

@@ -176,8 +176,9 @@ pub fn many(failed: &[Job], sound: &SoundJobs, assessment: &Assessment) -> Strin
     lines.push(match job {
         // Its links are tested only beside two others.
         Some(job) => {
-            let others = chain(&job.nodes, shares.iter().rev().flat_map(|share| &share.nodes))
-                .filter(|node| !suspects.contains(node));
+            let others =
+                chain(&job.nodes, failed.iter().flat_map(|own| &own.slurm).flat_map(|own| &own.nodes))
+                    .filter(|node| !suspects.contains(node));
             let nodes = chain(&suspects, others.unique().take(2)).cloned().collect_vec();
             format!(
                 "Next, the test that decides: {} --exclusive cvs run {ANY_TEST}",

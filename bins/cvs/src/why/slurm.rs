@@ -171,11 +171,16 @@ pub fn add_lost_nodes(jobs: &mut [SlurmJob]) {
     let outages =
         rows.lines().filter_map(|row| Outage::of(row, now())).into_group_map_by(|outage| outage.node);
     for job in jobs {
-        let outages =
-            job.nodes.iter().filter_map(|node| outages.get(node.as_str())?.iter().find(|own| own.ended(job)));
-        let lost =
-            outages.map(|own| (own.node.to_owned(), format!("it went down ({})", own.reason))).collect_vec();
-        job.lost.extend(lost);
+        let lost = |when: fn(&Outage, &SlurmJob) -> bool| {
+            let own = job
+                .nodes
+                .iter()
+                .filter_map(|node| outages.get(node.as_str())?.iter().find(|own| when(own, job)));
+            own.map(|own| (own.node.to_owned(), format!("it went down ({})", own.reason))).collect_vec()
+        };
+        let (during, later) = (lost(|own, job| own.is_during(job)), lost(|own, job| own.is_soon_after(job)));
+        job.lost.extend(during);
+        job.lost_later.extend(later);
     }
 }
 
@@ -194,13 +199,15 @@ impl Outage<'_> {
         }
     }
 
-    /// After the job's end only Slurm's own reasons count, since an administrator may have others.
-    fn ended(&self, job: &SlurmJob) -> bool {
+    fn is_during(&self, job: &SlurmJob) -> bool {
+        job.start.is_some_and(|start| start <= self.time) && job.end.is_none_or(|end| self.time <= end)
+    }
+
+    /// Only Slurm's own reasons count, since an administrator may have others.
+    fn is_soon_after(&self, job: &SlurmJob) -> bool {
         let has_died =
             ["Not responding", "unexpectedly rebooted"].iter().any(|words| self.reason.contains(words));
-        let was_stopped = job.state.starts_with("CANCELLED") || job.state == "TIMEOUT";
-        let late = if has_died && !was_stopped { NOTICE_SECONDS } else { 1 };
-        job.start.is_some_and(|start| start <= self.time) && job.end.is_none_or(|end| self.time <= end + late)
+        has_died && job.end.is_some_and(|end| (end + 1..=end + NOTICE_SECONDS).contains(&self.time))
     }
 }
 
@@ -222,7 +229,11 @@ mod tests {
             ("n1|idle*|Unknown|none", false),
         ];
         for (row, is_lost) in rows {
-            assert_eq!(Outage::of(row, 9000).is_some_and(|own| own.ended(&job)), is_lost, "{row}");
+            assert_eq!(
+                Outage::of(row, 9000).is_some_and(|own| own.is_during(&job) || own.is_soon_after(&job)),
+                is_lost,
+                "{row}"
+            );
         }
     }
 

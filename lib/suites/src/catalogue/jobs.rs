@@ -30,6 +30,9 @@ pub const KILLED: &str = "killed";
 pub const EXCEPTION: &str = "exception";
 pub const EXITED: &str = "exited";
 pub const USERS: &str = "error-pattern";
+/// What the other ranks say when a node falls silent.
+pub const OF_A_LOST_PEER: [&str; 7] =
+    [NODE_FAILURE, HANG, "daemon-lost", "remote-error", "rendezvous", "peer-gone", "rdma-retries"];
 
 pub const NAN_FIX: &str = "If the recipe is known to be good, run cvs run health to find a GPU that computes wrongly. On MI355X, set RCCL_WARP_SPEED_AUTO=0.";
 pub const FIND_THE_NODE: &str = "Run cvs run rccl_pairwise and cvs run health to find the node.";

@@ -25,6 +25,7 @@ fn a_stored_name_is_of_one_row_and_a_number_too() {
     for log in Log::ALL.into_iter().filter(|log| *log != Log::Kernel) {
         assert_eq!(of_log(log).map(|row| row.name).duplicates().collect_vec(), [""; 0], "{log:?}");
     }
+    assert!(jobs::OF_A_LOST_PEER.iter().all(|name| named(Log::Job, name, None).name == *name));
     assert!(of_log(Log::Kernel).filter_map(|row| row.numbers).flat_map(|own| own.1).all_unique());
 }
 

@@ -7,7 +7,8 @@ use itertools::Itertools;
 use super::log::{LAST_BYTES, NEAR_BYTES, is_fatal, row_of};
 use crate::catalogue::Role;
 use crate::catalogue::jobs::{
-    CANCELLED, EXCEPTION, HANG, NODE_FAILURE, NODE_LOST, OOM_KILLED, OTHER_ERROR, PREEMPTED, TIME_LIMIT,
+    CANCELLED, EXCEPTION, HANG, NODE_FAILURE, NODE_LOST, OF_A_LOST_PEER, OOM_KILLED, OTHER_ERROR, PREEMPTED,
+    TIME_LIMIT,
 };
 use crate::catalogue::verbs::PORT_DOWN;
 
@@ -119,7 +120,13 @@ pub fn of(job: &Job) -> Vec<ErrorLine> {
     let first = earliest(job, &errors);
     let is_open = first.is_none_or(|own| row_of(own).kind() == Kind::Ambiguous);
     if is_open || first.is_some_and(|own| role(own) == Role::Cancelled) {
-        let lost = job.slurm.iter().flat_map(|slurm| &slurm.lost);
+        // A node that dies after a job has nothing to do with it, unless the job had already missed a peer.
+        let has_missed_one = errors.iter().any(|error| OF_A_LOST_PEER.contains(&&*error.cause));
+        let lost = job
+            .slurm
+            .iter()
+            .flat_map(|slurm| slurm.lost.iter().chain(slurm.lost_later.iter().filter(|_| has_missed_one)));
+        let lost = lost.unique_by(|(node, _)| *node);
         let untold =
             lost.filter(|(node, _)| of_parts.iter().all(|own| !own.nodes.contains(node))).collect_vec();
         of_parts.extend(

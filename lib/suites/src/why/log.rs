@@ -189,6 +189,7 @@ impl Reader {
         let (errors, key) = (&mut self.errors, (row.name, apart));
         if let Some((index, last)) = self.known.get_mut(&key) {
             (errors[*index].count, *last) = (errors[*index].count + 1, Some(place));
+            errors[*index].rank = errors[*index].rank.or(self.ranks.signalled(line));
         } else if errors.len() < MOST_ERRORS || errors.iter().all(|own| own.cause != row.name) {
             self.known.insert(key, (errors.len(), Some(place)));
             // A progress bar may have the start of the line.
@@ -197,7 +198,7 @@ impl Reader {
                 cause: row.name.into(),
                 site_row: known.and_then(|known| known.of_site).cloned(),
                 line: quoted(own),
-                rank: rank_of(line),
+                rank: rank_of(line).or(self.ranks.signalled(line)),
                 task: ranks::speaker(line).1,
                 nodes: self.ranks.nodes_and_peer_of(line),
                 device: ranks::device_of(line),

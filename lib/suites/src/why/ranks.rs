@@ -1,7 +1,9 @@
 //! Where a job's ranks ran and which of them waited, from the lines of srun, torchrun, NCCL and JAX.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use aho_corasick::AhoCorasick;
 use cvs_model::hostlist;
 use cvs_model::job::{ErrorLine, Output};
 use itertools::Itertools;
@@ -10,6 +12,21 @@ use crate::rank_lines::{number_after, rank_after, rank_of, task_of};
 
 const MOST_ADDRESSES: usize = 100_000;
 
+/// Each line that `Ranks::read` learns more from than its rank has one of these.
+static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let marks = [
+        "Init COMPLETE",
+        "      :",
+        "srun: error",
+        "Bootstrap",
+        "world size:",
+        "enqueued",
+        "/task:",
+        " node ",
+    ];
+    AhoCorasick::new(marks).expect("they are few")
+});
+
 #[derive(Default)]
 pub struct Ranks {
     output: Output,
@@ -17,8 +34,9 @@ pub struct Ranks {
     node_of_task: BTreeMap<u32, String>,
     task_of_rank: BTreeMap<u32, u32>,
     node_of_address: BTreeMap<String, String>,
-    /// That of the entry of torchrun's summary that is being read.
+    /// The host and the rank of the entry of torchrun's summary that is being read.
     host: Option<String>,
+    summed_up: Option<u32>,
     /// The ranks of the largest communicator so far. Only its numbers are the job's.
     communicator: u32,
 }
@@ -81,6 +99,9 @@ impl Ranks {
         let (output, rank) = (&mut self.output, rank_of(line));
         output.ranks = output.ranks.max(rank.map_or(0, |rank| rank + 1));
         self.task_of_rank.extend(rank.and_then(|rank| Some((rank, task_of(line)?))));
+        if !MARKS.is_match(line) {
+            return;
+        }
         if line.contains("Init COMPLETE") {
             let size = rank_after(line, " nranks ").unwrap_or(0);
             (self.communicator, output.ranks) = (self.communicator.max(size), output.ranks.max(size));
@@ -94,6 +115,7 @@ impl Ranks {
                 self.host = rest.split_whitespace().next().and_then(host);
             } else if let Some((rank, node)) = rank_after(line, "rank      :").zip(self.host.take()) {
                 output.hosts.insert(rank, node);
+                self.summed_up = Some(rank);
                 if let Some(number) = rank_after(rest, "local_rank:") {
                     output.gpus.entry(rank).or_insert(number.to_string());
                 }
@@ -129,6 +151,11 @@ impl Ranks {
         {
             output.hosts.extend(nodes_of(line).pop().map(|node| (rank, node)));
         }
+    }
+
+    /// The rank whose signal a line of torchrun's summary gives.
+    pub fn signalled(&self, line: &str) -> Option<u32> {
+        self.summed_up.filter(|_| line.contains("traceback : Signal"))
     }
 
     /// Takes the line of a time-out.

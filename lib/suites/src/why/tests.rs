@@ -105,6 +105,7 @@ fn the_first_cause_is_found_among_its_echoes() {
         ("", "ImportError: a\nDuring handling of the above exception, another exception occurred:\nImportError: b\n".into(), "why.exception Job n1,n2,n3,n4"),
         ("FAILED", format!("Traceback (most recent call last):\nImportError: a\nDuring handling of the above exception:\n{}", timed_out(0, 1, "SEND")), "why.hang Ambiguous n1,n2,n3,n4"),
         ("FAILED", format!("0: {handled}srun: error: n2: task 1: Exited with exit code 1\n0: {CANCELLED} ***\n1: KeyError: 1\n"), "why.exception Job n2"),
+        ("FAILED", "failed (exitcode: -9) local_rank: 0\n  host      : n3\n  rank      : 2 (local_rank: 0)\n  traceback : Signal 9 (SIGKILL) received by PID 7\n".into(), "why.killed Job n3"),
         ("FAILED", format!("{address}{retries}{echoes}"), "why.rdma_retries Ambiguous n1,n3"),
         ("FAILED", format!("{}{retries}{echoes}", port_down("n3")), "why.port_down Nic n3"),
         ("FAILED", format!("{}{}{address}{retries}{echoes}", port_down("n3"), port_down("n4")), "why.rdma_retries Ambiguous n1,n3"),
@@ -187,6 +188,16 @@ fn with_no_slurm_a_log_passes_only_where_it_shows_an_orderly_end() {
         [Verdict::Pass, Verdict::Incomplete, Verdict::Incomplete, Verdict::Fail]
     );
     assert_eq!(why("FAILED", exit).verdict(), Verdict::Incomplete);
+}
+
+#[test]
+fn a_node_that_died_soon_after_is_blamed_only_by_a_job_that_missed_a_peer() {
+    let blamed = |log: &str| {
+        let mut job = job("FAILED", log);
+        job.slurm.as_mut().unwrap().lost_later.insert("n2".into(), "it went down".into());
+        super::named_nodes(&job).join(",")
+    };
+    assert_eq!([EXITED, "RuntimeError: Connection reset by peer\n"].map(blamed), ["", "n2"]);
 }
 
 #[test]
