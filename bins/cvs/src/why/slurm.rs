@@ -1,7 +1,7 @@
 //! What Slurm knows of jobs: its controller for some minutes after their end, and its accounting after that.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use cvs_launch::slurm;
@@ -23,6 +23,7 @@ const FIELDS: [&str; 15] = [
 const SEPARATOR: char = '\u{1f}';
 /// A week of a busy cluster takes the database minutes.
 const ACCOUNTING_DEADLINE: Duration = Duration::from_secs(300);
+const COMPLETION: Duration = Duration::from_secs(5);
 /// Slurm takes up to this long to give up on a node that has died.
 const NOTICE_SECONDS: u64 = 600;
 
@@ -42,7 +43,7 @@ pub fn job(id: &str) -> Result<SlurmJob> {
         && id.chars().all(|own| own.is_ascii_digit() || "_+".contains(own));
     ensure!(is_an_id, "{id} is no job id; for a file, write --log {id}");
     ensure!(slurm::is_at_hand(), "there is no Slurm here; give the job's output with --log");
-    let shown = ask(&["scontrol", "show", "job", id], slurm::QUERY_DEADLINE).unwrap_or_default();
+    let shown = shown(id);
     // Of an array, the first job that did not end well.
     let is_unsound = |job: &SlurmJob| job.state != "COMPLETED";
     let of_controller = shown.split("\n\n").filter_map(of_scontrol).find_or_first(is_unsound);
@@ -68,6 +69,18 @@ pub fn job(id: &str) -> Result<SlurmJob> {
         add_lost_nodes(std::slice::from_mut(&mut job));
     }
     Ok(job)
+}
+
+/// While a job is completing, Slurm does not say how it ended. With a dead node that takes minutes.
+fn shown(id: &str) -> String {
+    let start = Instant::now();
+    loop {
+        let shown = ask(&["scontrol", "show", "job", id], slurm::QUERY_DEADLINE).unwrap_or_default();
+        if !shown.contains("JobState=COMPLETING") || start.elapsed() > COMPLETION {
+            return shown;
+        }
+        std::thread::sleep(COMPLETION / 10);
+    }
 }
 
 fn nodes(list: &str) -> Vec<String> {
