@@ -220,8 +220,8 @@ fn a_run_feeds_the_ledger_and_one_node_alone_has_not_had_its_whole_test() {
         .says("is a run directory");
     assert_eq!(node_statuses(&scratch.report("state")), ["unknown"]);
     let entry = scratch.sh("cvs patrol --state state -p gpu --drain --notify 'mail -s cvs ops' --print-scrontab | sed \"s|$PWD|.|g\"").stdout;
-    let command = "./target/debug/cvs patrol --state=./state --partition=gpu --notify='mail -s cvs ops' --max-nodes=32 --minutes=10 --rest=72 --drain --max-drained='5%'";
-    assert!(entry.ends_with(&format!("#SCRON --partition=gpu\n*/10 * * * * {command}\n")), "{entry}");
+    let command = "./target/debug/cvs patrol --state=./state --partition=gpu --notify='mail -s cvs ops' --max-nodes=32 --minutes=10 --rest=72 --drain --max-drained='5%' >./state/patrol.log 2>&1";
+    assert!(entry.ends_with(&format!(" --partition=gpu\n*/10 * * * * {command}\n")), "{entry}");
 }
 
 #[test]

@@ -89,22 +89,17 @@ fn scrontab(flags: &Flags) -> Result<String> {
         "an entry of scrontab is one line; put the command in a script"
     );
     let store = Store::create(&jobs.state)?;
-    let log = store.path.join("patrol.log").display().to_string().replace('%', "%%");
-    let options = chain(
-        ["--job-name=cvs-round --time=20 --open-mode=truncate".into(), format!("--output=\"{log}\"")],
-        jobs.of_site(),
-    );
+    // scrontab knows no quotes in its options, so the shell sends the output to the log.
+    let log = store.path.join("patrol.log").display().to_string();
+    let options =
+        chain(["--job-name=cvs-round --time=20 --output=/dev/null".into()], jobs.of_site()).join(" ");
     // Quotes around a whole flag would work too, and be hard to read.
     let quoted = |word: &String| match word.split_once('=').filter(|_| word.starts_with("--")) {
         Some((flag, value)) => shlex::try_quote(value).map(|value| format!("{flag}={value}")),
         None => shlex::try_quote(word).map(String::from),
     };
     let command: Vec<String> = words.iter().map(quoted).try_collect()?;
-    Ok(format!(
-        "{}*/10 * * * * {}",
-        options.map(|option| format!("#SCRON {option}\n")).join(""),
-        command.join(" ")
-    ))
+    Ok(format!("#SCRON {options}\n*/10 * * * * {} >{} 2>&1", command.join(" "), shlex::try_quote(&log)?))
 }
 
 struct Round<'a> {
