@@ -242,6 +242,16 @@ fn a_gpu_with_uncorrectable_errors_takes_them_to_another_node_though_a_reboot_hi
 }
 
 #[test]
+fn a_job_that_lost_its_node_makes_that_node_a_suspect_and_a_bug_does_not() {
+    let scratch = Scratch::new();
+    scratch.write("lost.out", "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T03:00:00 DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS ***\nsrun: error: Node failure on n3\n");
+    scratch.write("bug.out", "Traceback (most recent call last):\nKeyError: 'lr'\nsrun: error: n2: task 1: Exited with exit code 1\n");
+    scratch.sh("cvs why --log bug.out --state state; cvs why --log lost.out --state state").exits(1);
+    assert_eq!(places(&scratch.report("state"), "findings"), ["node n3"]);
+    scratch.sh("cvs-report state").says("not yet confirmed");
+}
+
+#[test]
 fn a_ledger_of_the_first_format_opens_with_its_waiting_visits() {
     let report = Scratch::new().report(&format!("{}/ledger-1", samples()));
     assert_eq!(places(&report, "findings"), ["node node02", "node node03 scratch"]);

@@ -157,7 +157,9 @@ impl<'a> Reader<'a> {
         let Finding { code, kind, device, ends, summary, evidence, advice, checks, cure, .. } =
             finding.clone();
         let nodes = finding.nodes.iter().filter(|node| visit.nodes.contains_key(*node)).collect_vec();
-        let is_of_the_job = self.source == Source::Why && matches!(kind, Kind::Job | Kind::Cluster);
+        let is_of_a_users_job =
+            self.source == Source::Why || checks.iter().any(|check| suite_of(check) == why::SUITE);
+        let is_of_the_job = is_of_a_users_job && matches!(kind, Kind::Job | Kind::Cluster);
         if is_of_the_job || (nodes.is_empty() && !finding.nodes.is_empty()) {
             return None;
         }
@@ -186,8 +188,7 @@ impl<'a> Reader<'a> {
         let limits = launches.iter().map(|launch| Reader::limits(launch).min(Limits::Config)).max();
         let is_a_fact = checks.iter().all(|check| suite_of(check) == hostcheck::SUITE);
         let is_certain = match self.source {
-            Source::Why => false,
-            _ if finding.is_intermittent || now > time + DAY => false,
+            _ if is_of_a_users_job || finding.is_intermittent || now > time + DAY => false,
             Source::Patrol | Source::Retest => is_a_fact || cure == Cure::Repair,
             _ => true,
         };

@@ -11,7 +11,7 @@ use cvs_launch::flags::{RunFlags, seconds};
 use cvs_launch::slurm::{self, QUERY_DEADLINE};
 use cvs_launch::task;
 use cvs_model::hostlist;
-use cvs_model::ledger::{self, DAY, Errand, NodeVisit, Source, Store, Time, Visit};
+use cvs_model::ledger::{self, DAY, Errand, HOUR, NodeVisit, Source, Store, Time, Visit};
 use cvs_model::rundir::Run;
 use cvs_model::terminal;
 use cvs_node::child::{self, CommandLine};
@@ -31,8 +31,12 @@ pub const LONGEST_QUEUE: Time = 120;
 const SECONDS_TO_STOP: u32 = 25;
 const RUNS_ARE_KEPT: Time = 2 * DAY;
 const MOST_RUNS: usize = 500;
+/// A job with a dead node stays COMPLETING until Slurm marks that node down, or for ever if a process cannot be killed.
+const LONGEST_ENDING: Time = 600;
 /// How long the controller may be silent while we wait.
 const LONGEST_SILENCE: Time = 120;
+/// The shortest and the longest between two questions to the controller.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(15));
 
 #[derive(clap::Args)]
 #[group(id = "jobs")]
@@ -204,7 +208,8 @@ pub fn queue(store: &Store) -> Result<BTreeMap<String, Queued>> {
     let listed = slurm::ask(["squeue", "--noheader", "--all", "--format=%i %T %j"])
         .context("squeue does not list the jobs")?;
     let rows = listed.lines().filter_map(|line| line.splitn(3, ' ').collect_tuple());
-    let ours = rows.filter(|(_, _, name)| names.iter().any(|own| own == name));
+    let is_stuck = |state, name| state == "COMPLETING" && ledger::now() > submitted(name) + HOUR;
+    let ours = rows.filter(|&(_, state, name)| names.iter().any(|own| own == name) && !is_stuck(state, name));
     Ok(ours
         .map(|(id, state, name)| (name.into(), Queued { id: id.into(), is_pending: state == "PENDING" }))
         .collect())
@@ -219,8 +224,8 @@ pub fn cancel_stale(queue: &BTreeMap<String, Queued>) {
     }
 }
 
-/// Until `is_over` says so of the queue.
-pub fn wait(store: &Store, is_over: impl Fn(&BTreeMap<String, Queued>) -> bool) -> Result<()> {
+/// Until `is_over` says so of the queue, which takes jobs of these `minutes`.
+pub fn wait(store: &Store, minutes: u32, is_over: impl Fn(&BTreeMap<String, Queued>) -> bool) -> Result<()> {
     let (started, mut heard) = (ledger::now(), ledger::now());
     loop {
         match queue(store) {
@@ -229,6 +234,10 @@ pub fn wait(store: &Store, is_over: impl Fn(&BTreeMap<String, Queued>) -> bool) 
             Err(error) if ledger::now() > heard + LONGEST_SILENCE => return Err(error),
             Err(_) => {}
         }
+        ensure!(
+            ledger::now() < started + Time::from(minutes) * 60 + LONGEST_QUEUE + LONGEST_ENDING,
+            "a job is long past its time limit; see squeue. A later round collects what it has found"
+        );
         let pause = Duration::from_secs(ledger::now().saturating_sub(started) / 10).clamp(PAUSES.0, PAUSES.1);
         for _ in 0..pause.div_duration_f64(PAUSES.0) as u32 {
             std::thread::sleep(PAUSES.0);
@@ -238,9 +247,6 @@ pub fn wait(store: &Store, is_over: impl Fn(&BTreeMap<String, Queued>) -> bool) 
         }
     }
 }
-
-/// The shortest and the longest between two questions to the controller.
-const PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(15));
 
 /// `None` for a job that never started.
 fn visit_of(open: &Open, name: &str, errand: &Errand) -> Option<Visit> {

@@ -162,18 +162,18 @@ impl Proof<'_> {
         self.hold
             .keys()
             .try_for_each(|node| obey(&partition::undrain(node, all.states[node].starts_with("down"))))?;
-        jobs::wait(self.store, |queue| queue.get(name).is_none_or(|job| !job.is_pending))?;
+        jobs::wait(self.store, 0, |queue| queue.get(name).is_none_or(|job| !job.is_pending))?;
         redrains(&self.hold)?.iter().try_for_each(obey)
     }
 
     /// What must follow however the start went.
     fn end(&self, has_started: bool) -> Result<Open<'_>> {
         let is_over = |queue: &BTreeMap<String, Queued>| !queue.contains_key(&self.name);
-        if !has_started || jobs::wait(self.store, is_over).is_err() {
+        if !has_started || jobs::wait(self.store, self.flags.minutes, is_over).is_err() {
             redrains(&self.hold)?.iter().try_for_each(obey)?;
             slurm::ask(["scancel", &format!("--name={}", self.name)])?;
             // After an interruption this looks just once more, and the next call ends the reservation.
-            jobs::wait(self.store, is_over).context("the nodes stay drained")?;
+            jobs::wait(self.store, 0, is_over).context("the nodes stay drained")?;
         }
         let mut open = Open::new(self.store)?;
         let queue = jobs::queue(self.store)?;

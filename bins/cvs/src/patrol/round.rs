@@ -234,7 +234,7 @@ impl<'a> Round<'a> {
         let is_a_proof = |name: &String| {
             self.store.errand(name).ok().flatten().is_none_or(|own| own.source == Source::Proof)
         };
-        jobs::wait(self.store, |queue| queue.keys().all(is_a_proof))
+        jobs::wait(self.store, self.flags.minutes, |queue| queue.keys().all(is_a_proof))
     }
 
     fn run(&mut self) -> Result<u8> {
