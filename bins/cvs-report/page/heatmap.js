@@ -163,7 +163,12 @@ class HeatmapView {
       this.zoomIn();
     };
     this.canvas.onkeydown = (event) => this.press(event);
-    addEventListener("resize", () => this.layOut());
+    let width = innerWidth;
+    // A phone changes its height as it scrolls.
+    addEventListener("resize", () => {
+      if (width !== innerWidth) this.layOut();
+      width = innerWidth;
+    });
     addEventListener("beforeprint", () => this.print());
   }
 

@@ -177,10 +177,12 @@ fn a_fleet(count: usize, days: u32) {
     assert_eq!(audit(&page, &file, PHONE), ["#today", "#worse", "#untested", "#lines"]);
     page.load(&file, "#line-node00003");
     assert_eq!(page.texts("[id^=line-]").len(), 1);
-    page.go_to("untested");
-    let (untested, printed) = (page.texts("#untested tbody tr"), page.print(&scratch));
-    let first = untested[0].replace('\n', " ");
-    assert!(printed.contains("cvs prove node00003") && printed.contains(&first[..15]), "{first}: {printed}");
+    let printed = page.print(&scratch);
+    for (view, selector) in [("today", ".command pre"), ("untested", "#untested tbody tr")] {
+        page.go_to(view);
+        let start = page.texts(selector)[0].replace('\n', " ");
+        assert!(printed.contains(&start[..19]), "{start}: {printed}");
+    }
 }
 
 #[test]

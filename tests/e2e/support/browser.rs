@@ -121,7 +121,8 @@ impl Browser {
 
     /// What a paste gives.
     pub fn clipboard(&self) -> String {
-        self.evaluate("document.body.appendChild(document.createElement('textarea')).focus()");
+        let make = "Object.assign(document.createElement('textarea'), {style: 'position: fixed; top: 0'})";
+        self.evaluate(&format!("document.body.appendChild({make}).focus()"));
         self.press_with_control("v");
         self.evaluate("(box => (box.remove(), box.value))(document.activeElement)").as_str().unwrap().into()
     }
