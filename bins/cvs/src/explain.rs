@@ -10,6 +10,7 @@ const EXAMPLES: &str = "\
 Examples:
   cvs explain fabric.slow      a code from a report, or from the reason for a drain
   cvs explain memlock          every code that ends so
+  cvs explain xid-79           an error of the kernel log
   cvs explain                  the list of codes";
 
 const WIDTH: usize = 100;
@@ -42,21 +43,21 @@ fn described(Explanation { code, meaning, decided, remedy }: Explanation) -> Str
 fn find(typed: &str) -> Vec<Explanation> {
     let word = typed.trim().trim_start_matches("cvs:").trim_matches(|letter: char| !letter.is_alphanumeric());
     let code = word.to_lowercase().replace('/', ".");
-    let ends_so = |own: &&str| own.split_once('.').is_some_and(|(_, name)| name == code);
-    match explain::of(&code) {
-        Some(only) => vec![only],
-        None => explain::codes().filter(ends_so).unique().filter_map(explain::of).collect(),
-    }
+    let found = explain::all_of(&code);
+    let ends_so =
+        |own: &&String| found.is_empty() && own.split_once('.').is_some_and(|(_, name)| name == code);
+    let others = explain::codes().iter().filter(ends_so).flat_map(|own| explain::all_of(own)).collect_vec();
+    [found, others].concat()
 }
 
 pub fn run(flags: &Flags) -> Result<u8> {
-    let mut texts = Vec::new();
+    let (known, mut texts) = (explain::codes(), Vec::new());
     for typed in &flags.codes {
-        let (found, nearest) = (find(typed), suggestion(typed, explain::codes()));
+        let (found, nearest) = (find(typed), suggestion(typed, known.iter().map(String::as_str)));
         ensure!(!found.is_empty(), "\"{typed}\" is not a code; write one that `cvs explain` lists{nearest}");
         texts.extend(found.into_iter().map(described));
     }
-    say(&if texts.is_empty() { explain::codes().sorted().dedup().join("\n") } else { texts.join("\n\n\n") });
+    say(&if texts.is_empty() { known.iter().join("\n") } else { texts.join("\n\n\n") });
     Ok(0)
 }
 

@@ -12,7 +12,7 @@ use crate::criteria::Criteria;
 use crate::observed::{Results, in_order};
 use crate::overrides::Overrides;
 use crate::registry::{SUITES, Suite};
-use crate::{absences, fabric, hostcheck, repairs, saved_logs};
+use crate::{absences, explain, fabric, hostcheck, repairs, saved_logs};
 
 /// The steps that measured something, oldest first.
 pub fn steps_of<'a>(runs: &'a [Run], suite: &str) -> Vec<&'a Step> {
@@ -102,12 +102,23 @@ pub fn assess(runs: &[Run], overrides: &Overrides) -> Assessment {
     assessment.notes.extend(repairs::notes(&repairs));
     criteria.apply(&steps, &mut assessment);
     finding::sort(&mut assessment.findings);
+    advise(&mut assessment);
     assessment.notes.extend(steps.iter().flat_map(|step| step.launch.notes.clone()));
     let plans = steps.iter().filter_map(|step| step.plan.as_ref());
     assessment.notes.extend(plans.flat_map(|plan| &plan.notes).chain(&overrides.notes).cloned());
     let mut seen = BTreeSet::new();
     assessment.notes.retain(|note| seen.insert(note.clone()));
     assessment
+}
+
+/// A failure with no advice of its own gets that of its code. So every test that makes a finding also checks that its code is explained.
+fn advise(assessment: &mut Assessment) {
+    for code in assessment.findings.iter().chain(&assessment.warnings).map(|own| &own.code).unique() {
+        debug_assert!(explain::of(code).is_some(), "{code} needs an entry in explain/table.rs");
+    }
+    for finding in assessment.findings.iter_mut().filter(|finding| finding.advice.trim().is_empty()) {
+        finding.advice.extend(explain::of(&finding.code).map(|own| own.remedy));
+    }
 }
 
 /// Judges one step, whatever else the run holds.

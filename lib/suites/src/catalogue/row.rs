@@ -159,7 +159,10 @@ impl Row {
         let numbers = self.numbers.iter().flat_map(|(list, numbers)| {
             numbers.iter().map(move |number| format!("{list:?}-{number}").to_lowercase())
         });
-        numbers.chain(self.logs.iter().map(|log| self.code_in(*log))).unique().collect()
+        // The findings of burn-in and training have their case's code.
+        let code =
+            |&log| if matches!(log, Log::Health | Log::Train) { self.name.into() } else { self.code_in(log) };
+        numbers.chain(self.logs.iter().map(code)).unique().collect()
     }
 
     /// In one of our own launches.

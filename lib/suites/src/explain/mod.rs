@@ -1,11 +1,14 @@
 //! What each code of a finding means, how it was decided, and what to try. `cvs explain`, the page and the manual all show this.
 
+mod causes;
 mod table;
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use serde::Serialize;
 
+use crate::catalogue::{self, Row};
 use crate::{fabric, health, hostcheck, ibperf, rccl, train};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -17,6 +20,7 @@ pub struct Explanation {
 }
 
 /// The same for each of its codes.
+#[derive(Clone)]
 pub struct Entry {
     /// A word in capitals stands for any name, as in `SUITE.congested`.
     pub codes: Vec<String>,
@@ -64,31 +68,44 @@ fn of_host_checks() -> impl Iterator<Item = Entry> {
     })
 }
 
-static ALL: LazyLock<Vec<Entry>> = LazyLock::new(|| entries().into_iter().chain(of_host_checks()).collect());
+pub fn of_cause(row: &Row) -> Entry {
+    entry(row.codes(), causes::of(row).each_ref().map(String::as_str))
+}
 
-/// Every code, once for each entry that has it.
-pub fn codes() -> impl Iterator<Item = &'static str> {
-    ALL.iter().flat_map(|entry| &entry.codes).map(String::as_str)
+static OURS: LazyLock<Vec<Entry>> = LazyLock::new(|| entries().into_iter().chain(of_host_checks()).collect());
+
+pub fn codes() -> BTreeSet<String> {
+    OURS.iter().flat_map(|entry| entry.codes.clone()).chain(catalogue::rows().flat_map(Row::codes)).collect()
 }
 
 fn stands_for(pattern: &str, code: &str) -> bool {
-    let fits = |own: &str, name: &str| own == name || own.bytes().all(|letter| letter.is_ascii_uppercase());
+    let fits = |own: &str, name: &str| match own.split_once(|letter: char| letter.is_ascii_uppercase()) {
+        Some((start, _)) => name.len() > start.len() && name.starts_with(start),
+        None => own == name,
+    };
     let parts = pattern.split_once('.').zip(code.split_once('.'));
     parts.is_some_and(|((own_suite, own), (suite, name))| fits(own_suite, suite) && fits(own, name))
 }
 
-/// An entry that has the very code comes before one that has a pattern for it.
+/// Our entry that has the very code, else each cause that has it, else the first entry with a pattern for it.
+pub fn all_of(code: &str) -> Vec<Explanation> {
+    let explained =
+        |Entry { meaning, decided, remedy, .. }| Explanation { code: code.into(), meaning, decided, remedy };
+    let ours = |has: fn(&str, &str) -> bool| {
+        OURS.iter().find(|entry| entry.codes.iter().any(|own| has(own, code))).cloned()
+    };
+    let mut entries = Vec::from_iter(ours(|own, code| own == code));
+    if entries.is_empty() {
+        entries.extend(catalogue::with_code(code).into_iter().map(of_cause));
+    }
+    if entries.is_empty() {
+        entries.extend(ours(stands_for));
+    }
+    entries.into_iter().map(explained).collect()
+}
+
 pub fn of(code: &str) -> Option<Explanation> {
-    let find =
-        |has: fn(&str, &str) -> bool| ALL.iter().find(|entry| entry.codes.iter().any(|own| has(own, code)));
-    let Entry { meaning, decided, remedy, .. } =
-        find(|own, code| own == code).or_else(|| find(stands_for))?;
-    Some(Explanation {
-        code: code.into(),
-        meaning: meaning.clone(),
-        decided: decided.clone(),
-        remedy: remedy.clone(),
-    })
+    all_of(code).into_iter().next()
 }
 
 #[cfg(test)]
@@ -103,12 +120,15 @@ mod tests {
         assert!(meaning("train.jax_70b_single").unwrap().contains("case of training"));
         assert!(meaning("train.ecc_counters").unwrap().contains("counted errors"));
         assert!(meaning("hostcheck.iommu_pt").unwrap().contains("pass-through"));
+        assert!(meaning("train.site_licence").unwrap().contains("your config"));
+        assert!(meaning("rccl.memlock").unwrap().contains("locked-memory"));
+        assert!(of("Xid 79").unwrap().decided.starts_with("A line of the log has Xid 79"));
         assert_eq!(["fabric.slwo", "hostcheck.", "congested", ""].map(meaning), [None, None, None, None]);
     }
 
     #[test]
     fn no_code_has_two_entries_and_each_need_of_the_doctor_has_one() {
-        assert_eq!(codes().duplicates().collect_vec(), [""; 0]);
+        assert_eq!(OURS.iter().flat_map(|entry| &entry.codes).duplicates().join(" "), "");
         assert!(crate::doctor::NEEDS.iter().all(|need| of(&need.code()).is_some()));
     }
 }

@@ -47,6 +47,10 @@ pub(super) const TABLE: &[Entry] = &[
     (&["ledger.tested"], "The ledger cannot vouch for a node.",
      "The node has had no whole test for a week, or its last test left something unknown.",
      "A patrol takes only idle nodes. Give a node that is never idle a turn with `cvs submit --state`, and a drained one with `cvs prove`."),
+    (&["SUITE.site_NAME"], "A log has a line that your config lists as a cause.",
+     "It matched the pattern of the entry of that name, which also says how grave it is and which part it points to.", "Follow the advice in the finding, which is your config's."),
+    (&["SUITE.unknown_error"], "The run recorded an error that this version does not know.",
+     "A later version made the run, and its catalogue has a cause that ours lacks.", "Judge the run with the version that made it."),
 
     (&["doctor.steps"], "Slurm's `srun` refuses our steps, so nothing can be run.",
      "A step was tried on the job's first and last nodes, and worked on none.", "Try `srun hostname` in the job. `cvs run hostcheck --dry-run` shows our flags."),

@@ -91,7 +91,7 @@ pub const CHECKS: [Definition; 36] = [
         advice: "Look for a failed or missing DIMM in the BMC's log." },
     Definition { name: "dmesg_driver_errors", run: kernel_log::check, trouble: DEFECT, is_configured: |_| false,
         about: "GPU, NIC, PCIe, memory and kernel faults in the kernel log",
-        rule: "It fails on a line that the catalogue of causes has as a failure. It warns of a corrected error, or of a job's own fault. Lines that `dmesg_ignore` lists are passed over, and an empty log is unknown.",
+        rule: "It fails on a line that the catalogue of causes has as a failure. It warns of a corrected error, or of a job's own fault. Lines that `dmesg_ignore` lists are passed over, and an empty log is unknown. The finding names the cause, which `cvs explain` takes too, as in `cvs explain xid-79`.",
         advice: "Read the log around that line; the step's raw/ directory has a copy." },
     Definition { name: "rocm_version", run: versions::rocm, trouble: SETTING, is_configured: |config| config.rocm_version.is_some(),
         about: "The ROCm release that jobs use",
