@@ -134,3 +134,23 @@ fn the_accounting_gives_old_jobs_and_the_node_that_is_in_every_failure() {
     assert_eq!(found(&scratch, "forgotten"), format!("{of_the_bug} []"));
     assert_eq!(found(&scratch, "requeued"), "why.node_lost node node06 [node06]");
 }
+
+#[test]
+fn a_reboot_a_counter_and_the_kernels_own_killer_each_explain_a_silent_end() {
+    let Some(scratch) = lab::scratch() else { return };
+    let script = r#"
+        for node in node01 node02 node03; do kernel $node 0 'pci: ready'; done
+        id=$(ended $(start --wrap 'exit 1'))
+        kernel node01 0 'Out of memory: Killed process 7 (python)'; why killed $id --check
+        kernel node01 0 'pci: ready'
+        mkdir -p system/edac/mc/mc0; echo 0 >system/edac/mc/mc0/ce_count; echo 2 >system/edac/mc/mc0/ue_count
+        slurm-lab on node02 mount --bind system /sys/devices/system
+        why counted $id --check
+        why sound $(ended $(start --wrap true)) --check
+        echo 0 0 >uptime; slurm-lab on node03 mount --bind uptime /proc/uptime
+        id=$(start --wrap 'touch started; sleep 60'); running; sleep 2; why rebooted $id --check"#;
+    lab::run_shared(&scratch, "--nodes 3", &format!("{SHELL}{script}")).says("sound gave 0");
+    assert_eq!(found(&scratch, "killed"), "why.out_of_memory job node01 []");
+    assert_eq!(found(&scratch, "counted"), "why.counted_errors node node02 [node02]");
+    assert_eq!(found(&scratch, "rebooted"), "why.rebooted node node03 [node03]");
+}

@@ -1,5 +1,7 @@
 //! Which rank printed a line of a job, by the marks of srun, mpirun and PyTorch.
 
+use cvs_model::text::shortened;
+
 /// A higher number is no rank.
 const MOST_RANKS: u32 = 1 << 20;
 /// Other ranks' lines may come between `Last error:` and what it announces.
@@ -33,7 +35,15 @@ pub fn rank_of(line: &str) -> Option<u32> {
 #[derive(Default)]
 pub struct LastError {
     /// The task and the rank that announced one, and how many lines ago.
-    awaited: Option<((Option<u32>, Option<u32>), usize)>,
+    awaited: Option<([Option<u32>; 2], usize)>,
+}
+
+/// Adds that reason to the error that PyTorch made of it, unless that has one.
+pub fn add_reason(error: &mut String, reason: &str) {
+    const MARK: &str = " Last error: ";
+    if !error.contains(MARK) {
+        *error = format!("{}{MARK}{}", shortened(error, 150), shortened(reason, 300));
+    }
 }
 
 impl LastError {
@@ -43,7 +53,7 @@ impl LastError {
 
     /// Takes each line in turn, and gives the reason where the line is one.
     pub fn take<'a>(&mut self, line: &'a str) -> Option<&'a str> {
-        let speaker = || (task_of(line), rank_after(line, "[rank"));
+        let speaker = || [task_of(line), rank_after(line, "[rank")];
         if line.trim_end().ends_with("Last error:") {
             self.awaited = self.awaited.or(Some((speaker(), 0)));
             return None;

@@ -316,3 +316,10 @@ fn the_sample_of_format_1_opens_whole() {
     );
     assert_eq!(scratch.rows(&sample).iter().filter(|row| row["metric"] == "gflops").count(), 16);
 }
+
+#[test]
+fn a_sites_cause_fails_a_live_run() {
+    let Some((scratch, _)) = cluster(1) else { return };
+    scratch.add_cause("c.json", "TransferBench v");
+    run(&scratch, 1, "with none run a2a --config c.json; cvs-report run").exits(1).says("Mend the gizmo.");
+}

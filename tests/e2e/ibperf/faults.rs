@@ -158,3 +158,11 @@ fn two_dead_paths_are_each_named_and_their_ends_are_measured_with_others() {
         assert!(rows.iter().any(|row| row["node"] == node || row["peer"] == node), "{node}");
     }
 }
+
+#[test]
+fn a_sites_cause_fails_a_live_run() {
+    let Some(cluster) = Cluster::new(2) else { return };
+    cluster.scratch.add_cause("c.json", "number of qps");
+    cluster.run("", "run run ib_write_lat --config c.json").says("Mend the gizmo.");
+    assert_code(&cluster.scratch, "run", "1");
+}

@@ -266,3 +266,15 @@ fn a_failed_snapshot_costs_only_that_snapshot() {
         );
     }
 }
+
+#[test]
+fn a_sites_cause_fails_a_live_run() {
+    let scratch = with_tests(Scratch::new());
+    configure(
+        &scratch,
+        json!({"no_of_local_ranks": 8, "rccl_collective": "all_reduce_perf", "start_msg_size": "8g", "end_msg_size": "8g"}),
+        json!({}),
+    );
+    scratch.add_cause("c.json", "using devices");
+    scratch.sh("cvs-rccl --config c.json --out run").exits(1).says("Mend the gizmo.");
+}

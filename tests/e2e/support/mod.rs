@@ -165,6 +165,14 @@ impl Scratch {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// Gives a config, or a new one, a cause of the site's whose advice is `Mend the gizmo.`
+    pub fn add_cause(&self, config: &str, pattern: &str) {
+        let mut all: Value =
+            serde_json::from_slice(&fs::read(self.path(config)).unwrap_or(b"{}".into())).unwrap();
+        all["causes"] = serde_json::json!({"name": "gizmo", "pattern": pattern, "advice": "Mend the gizmo."});
+        self.write(config, all.to_string());
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
     }

@@ -228,3 +228,11 @@ fn a_failed_snapshot_costs_only_that_snapshot() {
     );
     assert_eq!(figure(&report, "jax_70b_distributed", "scaling_efficiency"), 80.0);
 }
+
+#[test]
+fn a_sites_cause_fails_a_live_run() {
+    let scratch = Scratch::new();
+    equip(&scratch, "none", json!({"single_node": jax(json!({}))}));
+    scratch.add_cause("train.json", "completed step: 9,");
+    scratch.sh("cvs run train --config train.json --out run").exits(1).says("Mend the gizmo.");
+}

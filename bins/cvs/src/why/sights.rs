@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cvs_launch::flags::carry;
 use cvs_launch::launcher::first_words;
+use cvs_launch::paths::resolved;
 use cvs_launch::slurm::{self, Allocation};
 use cvs_launch::task::sibling;
 use cvs_model::hostlist;
@@ -58,7 +59,7 @@ pub fn read(
     let srun = allocation.map_or_else(|| own_job(job, &nodes), |own| own.on_each(&nodes));
     let [start, end] = [start, job.end.unwrap_or(super::slurm::now())].map(|time| time.to_string());
     let mut command = srun.with(["--chdir=/", &sibling("cvs-hostcheck")?, "--during", &start, &end]);
-    command.arguments.extend(config.map(|path| format!("--config={}", path.display())));
+    command.arguments.extend(config.map(|path| format!("--config={}", resolved(path).display())));
     command.set.extend(config.map(|path| carry("CONFIG", path)).transpose()?.flatten());
 
     let (mut given, mut errors, mut inbox) = (BTreeMap::new(), String::new(), Inbox::default());

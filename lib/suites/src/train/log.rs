@@ -23,7 +23,6 @@ const MOST_ERRORS: usize = 24;
 const RESTART: u64 = 3;
 const DEVICE_COUNTS: [(&str, Framework); 2] =
     [("Num_devices:", Framework::Jax), ("using world size:", Framework::Megatron)];
-const LAST_ERROR: &str = " Last error: ";
 
 pub(super) fn row_of(error: &ErrorLine) -> &'static Row {
     catalogue::named(Log::Train, &error.kind, error.site_row.as_ref())
@@ -240,15 +239,10 @@ impl Reader {
         }
         let may_be_raised = line.contains("Error") || line.contains("Exception");
         let raised = may_be_raised.then(|| Some(RAISED.captures(line)?.get(1)?.as_str())).flatten();
-        if let Some(reason) = self.last_error.take(line) {
-            let untold = |own: &&mut ErrorLine| own.kind == LIBRARY_ERROR && !own.text.contains(LAST_ERROR);
-            if let Some(error) = self.transcript.errors.iter_mut().find(untold) {
-                error.text = format!(
-                    "{}{LAST_ERROR}{}",
-                    shortened(&error.text, 150),
-                    shortened(&redacted(reason), 300)
-                );
-            }
+        if let Some(reason) = self.last_error.take(line)
+            && let Some(error) = self.transcript.errors.iter_mut().find(|own| own.kind == LIBRARY_ERROR)
+        {
+            rank_lines::add_reason(&mut error.text, &redacted(reason));
         }
         let known = catalogue::recognise(Log::Train, line, &self.site_rows);
         let site_row = known.and_then(|known| known.of_site).cloned();

@@ -13,7 +13,7 @@ use super::ranks::{self, Ranks};
 use crate::catalogue::jobs::{EXCEPTION, HANG, OTHER_ERROR};
 use crate::catalogue::nccl::LIBRARY_ERROR;
 use crate::catalogue::{self, Log, Role, Row, patterns};
-use crate::rank_lines::{LastError, rank_of};
+use crate::rank_lines::{LastError, add_reason, rank_of};
 
 const BLOCK_BYTES: u64 = 1 << 18;
 /// On each side of a keyword. A progress bar can make a line of any length.
@@ -220,12 +220,9 @@ impl Reader {
         }
     }
 
-    /// Adds NCCL's reason to the error that PyTorch made of it.
     fn explain(&mut self, reason: &str) {
-        const MARK: &str = " Last error: ";
-        let untold = |own: &&mut ErrorLine| own.cause == LIBRARY_ERROR && !own.line.contains(MARK);
-        if let Some(error) = self.errors.iter_mut().find(untold) {
-            error.line = format!("{}{MARK}{}", shortened(&error.line, 150), quoted(reason));
+        if let Some(error) = self.errors.iter_mut().find(|own| own.cause == LIBRARY_ERROR) {
+            add_reason(&mut error.line, &secrets::struck_out(reason));
         }
     }
 }

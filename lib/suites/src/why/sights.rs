@@ -71,7 +71,9 @@ impl Evidence {
         if Some(*booted) > slurm.start {
             let row = catalogue::named(Log::Job, REBOOTED, None);
             let event = Event::new(Subject::node(node), Symptom::Broke, row.meaning, row.advice);
-            self.causes.extend((Some(*booted) <= slurm.end).then(|| event.coded(row.code_in(Log::Job))));
+            self.causes.extend(
+                slurm.end.is_none_or(|end| *booted <= end).then(|| event.coded(row.code_in(Log::Job))),
+            );
             return Some("it has started afresh since then".into());
         }
         let log = match &host.kernel_log {
