@@ -125,13 +125,15 @@ fn only_a_run_that_crosses_it_clears_a_link() {
     assert!(warnings.iter().any(|own| own.starts_with("link node01,node02: intermittent")), "{warnings:?}");
 }
 
+/// `$RUNS` sets another number.
 #[test]
 #[ignore = "takes half an hour: tests/run twenty_healthy_routed --ignored"]
 fn twenty_healthy_routed_runs_on_a_busy_machine_give_no_finding() {
-    let Some(scratch) = lab::scratch() else { return };
-    let script = format!(
-        "for _ in $(seq $(nproc)); do while :; do :; done & done
-         for run in $(seq 20); do {RUN} run$run -- -U -B 1M -b 6 -l 64 || exit; done"
-    );
-    lab::run(&scratch, ROUTED, &script).exits(0);
+    let script =
+        format!("for _ in $(seq $(nproc)); do while :; do :; done & done; {RUN} run -- -U -B 1M -b 6 -l 64");
+    for run in 1..=std::env::var("RUNS").map_or(20, |runs| runs.parse().unwrap()) {
+        let Some(scratch) = lab::scratch() else { return };
+        eprintln!("run {run}");
+        lab::run(&scratch, ROUTED, &script).exits(0);
+    }
 }

@@ -194,9 +194,7 @@ fn a_node_that_never_reports_shows_as_missing() {
     let Some(scratch) = lab::scratch() else { return };
     let script = "$AS_USER srun -N3 sh -c '[ $SLURMD_NODENAME = node01 ] || cvs-hostcheck --out silent --only os_release' &&
                   salloc --no-kill -N3 sh -c 'slurm-lab freeze node03; cvs run hostcheck os_release --out frozen --timeout 3'";
-    lab::run_shared(&scratch, "--nodes 3", script)
-        .exits(1)
-        .says("node03 [roll_call]: it did not start a task");
+    lab::run_shared(&scratch, "--nodes 3", script).exits(1).says("node03 [roll_call]: it started no task");
     assert_eq!(entries(&scratch.report("silent"), "unknown"), ["node node01: missing: it never reported"]);
     assert_eq!(node_statuses(&scratch.report("frozen")), ["pass", "pass", "fail"]);
 }

@@ -92,7 +92,7 @@ fn run(flags: &Flags) -> Result<u8> {
     let mut step = JointStep::announce(&flags.common, SUITE, flags.rail.clone())?;
     step.plan.notes = notes;
     let devices = gpu::find(&settings, flags.timeout / 2);
-    let (ranks, mut results) = (Ranks::join(watchdog, is_supervised)?, SweepResults::new(settings));
+    let (ranks, mut results) = (Ranks::join(watchdog)?, SweepResults::new(settings));
     let agreed = ranks.agree(rail).and_then(|rail| {
         let gpus = devices.iter().flatten().map(|device| device.address.clone()).collect();
         let link = rail::nic_link(rail.as_ref());
@@ -124,7 +124,7 @@ fn run(flags: &Flags) -> Result<u8> {
 
 fn start_watchdog(flags: &Flags, writer: SharedWriter, at_work: Arc<AtWork>) -> Watchdog {
     let seconds = flags.timeout.as_secs();
-    Watchdog::start(flags.timeout, move |peer| {
+    Watchdog::start(flags.timeout, flags.common.step.is_some(), move |peer| {
         let hung = at_work.hung(seconds);
         let gpu = hung.as_ref().and_then(|hung| Some(format!("GPU {}", hung.device.as_ref()?)));
         let awaited = gpu.or(peer.map(|peer| format!("rank {peer}"))).unwrap_or("the other ranks".into());

@@ -49,7 +49,7 @@ fn run(flags: &Flags) -> Result<u8> {
 
     let writer = SharedWriter::default();
     let (seconds, own) = (flags.timeout.as_secs(), writer.clone());
-    let watchdog = Watchdog::start(flags.timeout, move |peer| {
+    let watchdog = Watchdog::start(flags.timeout, flags.common.step.is_some(), move |peer| {
         own.give_up("the other ranks", seconds, [Record::Stalled { peer, seconds }])
     });
     if flags.world.is_a_trial() {
@@ -58,7 +58,7 @@ fn run(flags: &Flags) -> Result<u8> {
     let mut step = JointStep::announce(&flags.common, SUITE, None)?;
     step.plan.notes = notes;
     let local = LocalNode::survey(flags, &config, &site_rows);
-    let ranks = Ranks::join(watchdog, flags.common.step.is_some())?;
+    let ranks = Ranks::join(watchdog)?;
     match Setup::agree(&ranks, &local, step).and_then(|setup| Ok((setup.step.open(&ranks, &writer)?, setup)))
     {
         Ok((directory, setup)) => {

@@ -98,6 +98,7 @@ pub fn run(
         errors.lines().filter(|_| listener.status.is_none()).for_each(|line| listener.log.add(line));
         Attempt {
             is_repeat: false,
+            round: 0,
             case,
             nodes: group.clone(),
             command: shell_line(&command),

@@ -63,7 +63,12 @@ pub fn run(
                 let round = Round { commands, step: session.step, program, number };
                 let launcher = *launcher.get_or_insert_with(|| round.probe(answering));
                 let made = groups.chunks(MOST_AT_ONCE).flat_map(|wave| round.side_by_side(wave, launcher));
-                made.map(|own| Attempt { is_repeat: so_far.would_repeat(&own.nodes), ..own }).collect()
+                made.map(|own| Attempt {
+                    is_repeat: so_far.would_repeat(&own.nodes),
+                    round: attempts.len(),
+                    ..own
+                })
+                .collect()
             }
             Err(reason) => {
                 let all = layout.groups[0].iter().cloned().sorted().collect_vec();

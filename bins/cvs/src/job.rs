@@ -1,7 +1,7 @@
 //! One suite of a `cvs run`: its command, and the check of its flags.
 
-use std::cell::Cell;
 use std::path::Path;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cvs_launch::launcher::{self, Launcher};
@@ -33,14 +33,18 @@ pub struct Shared<'a> {
     pub run_dir: &'a Path,
     pub allocation: Option<&'a Allocation>,
     pub repaired: Vec<String>,
-    /// Until a step has it. Only the first does, lest it seem to mend what this run itself finds.
-    pub repair: Cell<Option<Repair>>,
+    repair: Mutex<Option<Repair>>,
 }
 
 impl<'a> Shared<'a> {
     pub fn new(run_dir: &'a Path, allocation: Option<&'a Allocation>, repair: Option<Repair>) -> Shared<'a> {
         let repaired = repair.iter().flat_map(|repair| repair.nodes.clone()).collect();
-        Shared { run_dir, allocation, repaired, repair: Cell::new(repair) }
+        Shared { run_dir, allocation, repaired, repair: Mutex::new(repair) }
+    }
+
+    /// Only the first step gets it, lest it seem to mend what this run itself finds.
+    pub fn take_repair(&self) -> Option<Repair> {
+        self.repair.lock().expect("a panic aborts").take()
     }
 }
 

@@ -2,24 +2,28 @@
 //! finds the nodes at fault and goes on without them. A fresh run, `--resume` and `--only-failed` differ only in
 //! which nodes are due and which results are taken over.
 
+mod all_rails;
+mod search;
+
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cvs_judge::schedule;
 use cvs_launch::flags::carry;
-use cvs_launch::greeting::{self, Heard};
 use cvs_launch::launcher::Launcher;
+use cvs_launch::lookout::Lookout;
 use cvs_launch::slurm::Allocation;
 use cvs_launch::supervisor::{Workers, supervise};
 use cvs_launch::task::{self, sibling};
 use cvs_launch::{resume, roll_call};
-use cvs_model::ending::{Ending, INTERRUPTED};
+use cvs_model::ending::INTERRUPTED;
 use cvs_model::hostlist;
 use cvs_model::plan::{self, Absence, AbsenceKind, Launch};
 use cvs_model::rundir::{Run, StepDir};
 use cvs_model::terminal::{self, INCOMPLETE, remark};
-use cvs_node::child::{self, Child, CommandLine};
+use cvs_node::child::{self, CommandLine};
 use cvs_node::interrupt::is_interrupted;
 use cvs_suites::fabric::{self, ALL_RAILS};
 use cvs_suites::registry::Start;
@@ -35,6 +39,20 @@ const PEERS_FOR_A_RETEST: usize = 3;
 /// A launch that breaks with no node at fault is tried once more.
 const MOST_UNEXPLAINED: u32 = 2;
 const TIME_TO_TIDY_UP: Duration = Duration::from_secs(10);
+
+/// One of the steps that are launched side by side.
+#[derive(Default)]
+struct Part {
+    rail: Option<String>,
+    flags: Vec<String>,
+}
+
+enum Launched {
+    EndedWell,
+    Broke,
+    /// It stood still, and these were found meanwhile.
+    WaitedFor(Vec<Absence>),
+}
 
 pub struct Supervisor<'a> {
     job: &'a Job<'a>,
@@ -52,6 +70,10 @@ pub struct Supervisor<'a> {
     /// By rail. One that was found with no rail chosen may be on any.
     dead_paths: BTreeMap<Option<String>, Vec<[String; 2]>>,
     rails_with_several_routes: Vec<String>,
+    /// The probes met a NIC that answered none.
+    has_a_silent_nic: bool,
+    /// The rails have had their sweeps side by side, and their own launches go on from those.
+    are_swept: bool,
 }
 
 impl<'a> Supervisor<'a> {
@@ -68,6 +90,8 @@ impl<'a> Supervisor<'a> {
             off_this_rail: Vec::new(),
             dead_paths: BTreeMap::new(),
             rails_with_several_routes: Vec::new(),
+            has_a_silent_nic: false,
+            are_swept: false,
         })
     }
 
@@ -83,13 +107,12 @@ impl<'a> Supervisor<'a> {
         if rails.parts.is_empty() {
             self.launch_until_done()?;
         }
-        let mut off_some_rail = Vec::new();
-        for (index, rail) in rails.parts.iter().enumerate() {
-            self.is_a_part = true;
+        self.is_a_part = !rails.parts.is_empty();
+        let (parts, mut off_some_rail) = (self.sweep_side_by_side(&rails)?, Vec::new());
+        for (index, rail) in parts.iter().enumerate().take_while(|_| !is_interrupted()) {
             self.template.rail = rail.clone();
-            self.template.has_several_routes =
-                rail.as_ref().is_some_and(|own| self.rails_with_several_routes.contains(own));
-            self.template.followed_by = rails.parts[index + 1..].into();
+            self.template.has_several_routes = self.has_several_routes(rail);
+            self.template.followed_by = parts[index + 1..].into();
             match rail.as_deref() {
                 Some(ALL_RAILS) => self.launch_on_all_rails(&rails, &off_some_rail)?,
                 _ => {
@@ -107,14 +130,15 @@ impl<'a> Supervisor<'a> {
             self.template.left_out.retain(|node| !self.off_this_rail.contains(node));
             self.template.nodes.append(&mut self.off_this_rail);
             self.template.nodes.sort_by(|a, b| hostlist::natural_order(a, b));
-            if is_interrupted() {
-                break;
-            }
         }
         if let Some(remove) = self.copy.as_ref().and_then(|copy| self.on_each_node(["rm", "-f", copy])) {
             let _ = child::output(&remove, TIME_TO_TIDY_UP);
         }
         Ok(())
+    }
+
+    fn has_several_routes(&self, rail: &Option<String>) -> bool {
+        rail.as_ref().is_some_and(|own| self.rails_with_several_routes.contains(own))
     }
 
     /// Once more, if a node died meanwhile.
@@ -128,11 +152,12 @@ impl<'a> Supervisor<'a> {
             let Some(tasks) = tasks.filter(|_| self.template.nodes.len() > 1 && !is_interrupted()) else {
                 break;
             };
-            let launch = Launch { repair: self.job.shared.repair.take(), ..self.next_launch() };
+            let launch = Launch { repair: self.job.shared.take_repair(), ..self.next_launch() };
             let outcome = probes::run(self.job, launch, tasks, traffic_class)?;
             self.dead_paths = outcome.dead_paths.into_iter().map(|(rail, dead)| (Some(rail), dead)).collect();
             self.template.has_several_routes = !outcome.with_several_routes.is_empty();
             self.rails_with_several_routes = outcome.with_several_routes;
+            self.has_a_silent_nic = outcome.has_a_silent_nic;
             if outcome.is_whole || !self.call_the_roll()? {
                 break;
             }
@@ -241,10 +266,6 @@ impl<'a> Supervisor<'a> {
         self.leave_out(absences)
     }
 
-    fn rail_flag(&self) -> Option<String> {
-        self.template.rail.as_ref().map(|rail| format!("--rail={rail}"))
-    }
-
     fn dead_paths_of_this_rail(&self) -> Vec<[String; 2]> {
         let own = &self.template.rail;
         let dead = self.dead_paths.iter().filter(|(rail, _)| own.is_none() || rail.is_none() || own == *rail);
@@ -255,7 +276,7 @@ impl<'a> Supervisor<'a> {
     fn launch_until_done(&mut self) -> Result<()> {
         self.template.dead_paths = self.dead_paths_of_this_rail();
         let mut groups = VecDeque::from(schedule::apart(&self.template.nodes, &self.template.dead_paths));
-        let mut continues = self.job.flags.resume;
+        let mut continues = self.job.flags.resume || (self.are_swept && self.template.rail.is_some());
         while let Some(group) = groups.pop_front() {
             let away = Vec::from_iter(self.template.nodes.extract_if(.., |node| !group.contains(node)));
             if !away.is_empty() {
@@ -286,14 +307,20 @@ impl<'a> Supervisor<'a> {
         let fewest =
             job.shared.allocation.filter(|_| !job.runs_alone()).map_or(1, |job| job.all_nodes().len().min(2));
         while self.template.nodes.len() >= fewest && unexplained < MOST_UNEXPLAINED {
-            let has_ended_well = self.launch(continues, vec![Vec::from_iter(self.rail_flag())])?;
+            let launched =
+                self.launch(continues, vec![Part { rail: self.template.rail.clone(), ..Part::default() }])?;
+            let has_ended_well = matches!(launched, Launched::EndedWell);
             // A driver outlives the nodes of its launches, and so does not break with them.
             let is_whole = has_ended_well
                 && (job.suite.start != Start::AsDriver || self.states()?.unfinished.is_empty());
             if is_whole || job.shared.allocation.is_none() || is_interrupted() {
                 break;
             }
-            if !(self.call_the_roll()? || self.greet()?) {
+            if let Launched::WaitedFor(absences) = launched {
+                let (cut_off, dead) = absences.into_iter().partition(|own| own.kind == AbsenceKind::CutOff);
+                self.leave_out(dead)?;
+                self.leave_off_the_rail(cut_off)?;
+            } else if !(self.call_the_roll()? || self.greet()?) {
                 unexplained += if has_ended_well { MOST_UNEXPLAINED } else { 1 };
             }
             if job.suite.start == Start::OnEachNode {
@@ -306,48 +333,6 @@ impl<'a> Supervisor<'a> {
             }
         }
         Ok(())
-    }
-
-    /// One launch for each rail, side by side, on the nodes that have them all.
-    fn launch_on_all_rails(&mut self, rails: &Rails, off_some_rail: &[String]) -> Result<()> {
-        let lacking = rails.names.iter().flat_map(|rail| rails.absences(rail, &self.template.nodes));
-        let off = Vec::from_iter(lacking.flat_map(|absence| absence.nodes).chain(off_some_rail.to_vec()));
-        let dead = self.dead_paths.values().flatten().cloned().collect_vec();
-        let group = schedule::apart(&self.template.nodes, &dead).swap_remove(0);
-        self.off_this_rail
-            .extend(self.template.nodes.extract_if(.., |node| off.contains(node) || !group.contains(node)));
-        for _ in 0..MOST_UNEXPLAINED {
-            if self.template.nodes.len() < 2 || is_interrupted() {
-                break;
-            }
-            remark("cvs: all rails at once");
-            let together = [
-                format!("--beside={}", rails.names.join(",")),
-                format!("--meeting={}", task::fresh_step_id("rails")),
-            ];
-            let flags = rails.names.iter().map(|rail| [&together[..], &[format!("--rail={rail}")]].concat());
-            if self.launch(false, flags.collect())? {
-                break;
-            }
-            self.call_the_roll()?;
-        }
-        Ok(())
-    }
-
-    /// Whether any node was dropped.
-    fn call_the_roll(&mut self) -> Result<bool> {
-        let (job, binary, timeout) = (self.job, sibling(self.job.suite.binary)?, self.job.flags.timeout());
-        let Some(allocation) = job.shared.allocation else { return Ok(false) };
-        let called = roll_call::call(allocation, &self.template.nodes, &binary, timeout);
-        let has_dropped = self.leave_out(called.absences)?;
-        if called.lacks_file && self.copy.is_none() && job.suite.start != Start::AsDriver {
-            let copy = format!("/tmp/{}", task::fresh_step_id(job.suite.binary));
-            remark(&format!("cvs: not all nodes see {binary}, so it is copied to {copy}"));
-            let send = self.on_each_node([&format!("--bcast={copy}"), &binary, "--version"]);
-            let ending = send.map(|send| Child::start(&send).follow_progress(timeout, |_| true));
-            self.copy = (ending == Some(Ending::Exited(0))).then_some(copy);
-        }
-        Ok(has_dropped)
     }
 
     fn on_each_node<const N: usize>(&self, words: [&str; N]) -> Option<CommandLine> {
@@ -369,41 +354,6 @@ impl<'a> Supervisor<'a> {
         Ok(*self.launcher.insert(self.launcher.map_or_else(probe, Ok)?))
     }
 
-    /// Whether a node was dropped because MPI cannot reach it, or a dead path was found.
-    fn greet(&mut self) -> Result<bool> {
-        let (job, timeout) = (self.job, self.job.flags.timeout());
-        let can_tell = !job.runs_alone() && self.template.nodes.len() > 2;
-        let Some(allocation) = job.shared.allocation.filter(|_| can_tell) else { return Ok(false) };
-        let runs = [Run::read(job.shared.run_dir)?];
-        let last = cvs_suites::steps_of(&runs, job.suite.name).pop();
-        let greeter = match job.suite.start {
-            Start::AsMpiRanks => self.binary().ok().zip(self.launcher),
-            _ if last.is_some_and(|step| step.has_a_hung_launch()) => sibling("cvs-fabric")
-                .ok()
-                .and_then(|binary| Some((binary.clone(), self.find_launcher(allocation, &binary).ok()?))),
-            _ => None,
-        };
-        let Some((binary, launcher)) = greeter else { return Ok(false) };
-        remark("cvs: all nodes run tasks; finding those that MPI cannot reach");
-        let greet = |nodes: &[String]| {
-            let program = [binary.clone(), "--greet".into(), format!("--timeout={}", timeout.as_secs())];
-            let command =
-                launcher.command(allocation, nodes, nodes.len()).ok()?.with(program).with(self.rail_flag());
-            let mut heard = Heard::default();
-            let ending = Child::start(&command).follow_progress(timeout, |line| heard.take(line));
-            matches!(ending, Ending::Exited(_) | Ending::Hung { .. }).then_some(heard)
-        };
-        let absences = greeting::find_cut_off(&self.template.nodes, |nodes| Some(greet(nodes)?.groups()));
-        if absences.is_empty() {
-            let stuck = last.map(|step| step.stuck_nodes()).unwrap_or_default();
-            let dead = greeting::find_dead_paths(&self.template.nodes, &stuck, greet);
-            let ends = dead.iter().filter_map(|absence| absence.nodes.iter().cloned().collect_array());
-            self.dead_paths.entry(self.template.rail.clone()).or_default().extend(ends);
-            return self.leave_out(dead);
-        }
-        self.leave_off_the_rail(absences)
-    }
-
     /// What the next launch takes over: the results of the same request on the same parts. Unless we were told to
     /// resume, those from before this command are not ours to go on from.
     fn finished(&mut self) -> Result<Option<String>> {
@@ -423,40 +373,57 @@ impl<'a> Supervisor<'a> {
         Ok((job.suite.finished)(&steps, &own.nodes))
     }
 
-    /// One step for each of `flags`, side by side, and whether all ended well. Each is registered first, so that one
-    /// which never starts is still expected.
-    fn launch(&mut self, continues: bool, flags: Vec<Vec<String>>) -> Result<bool> {
+    /// One step for each of `parts`, side by side. Each is registered first, so that one which never starts is still
+    /// expected.
+    fn launch(&mut self, continues: bool, parts: Vec<Part>) -> Result<Launched> {
         let (start, timeout) = (self.job.suite.start, self.job.flags.timeout());
         let (finished, started) = (if continues { self.finished()? } else { None }, self.next_launch());
         let mut steps = Vec::new();
-        for flags in flags {
-            let (id, repair) = (task::fresh_step_id(self.job.suite.name), self.job.shared.repair.take());
+        for Part { rail, flags } in parts {
+            let (id, repair) = (task::fresh_step_id(self.job.suite.name), self.job.shared.take_repair());
             let mut launch = Launch { open_on: Some(task::node_name()), repair, ..started.clone() };
+            if launch.is_only_a_sweep {
+                (launch.has_several_routes, launch.rail) = (self.has_several_routes(&rail), rail.clone());
+            }
             let step = StepDir::join(self.job.shared.run_dir, &id, &launch)?;
             let command = self.command(&id, &step).and_then(|command| {
-                let mut command = command.with(flags);
+                let mut command = command.with(rail_flag(&rail)).with(flags);
                 if let Some(finished) = finished.clone() {
                     resume::send(&mut command, finished, start == Start::AsMpiRanks);
                 }
                 launch.command = command.arguments.clone();
                 step.update_launch(&launch).map(|()| command)
             });
-            steps.push((step, launch, command));
+            steps.push((step, launch, rail, command));
         }
-        let follow = |(step, mut launch, command): (StepDir, Launch, Result<CommandLine>)| {
-            let workers =
-                if start == Start::AsDriver { Workers::Driver } else { Workers::Tasks(launch.nodes.len()) };
-            let outcome = command.and_then(|command| supervise(&command, workers, &step, timeout));
-            if let Err(trouble) = &outcome {
-                terminal::complain(trouble, INCOMPLETE);
-                (launch.trouble, launch.is_interrupted) = (Some(format!("{trouble:#}")), is_interrupted());
-            }
-            step.update_launch(&Launch { open_on: None, ..launch }).map(|()| outcome.is_ok())
-        };
-        std::thread::scope(|scope| {
+        let found = OnceLock::new();
+        let follow =
+            |(step, mut launch, rail, command): (StepDir, Launch, Option<String>, Result<CommandLine>)| {
+                let workers = if start == Start::AsDriver {
+                    Workers::Driver
+                } else {
+                    Workers::Tasks(launch.nodes.len())
+                };
+                let look = |pause| self.look(&rail, pause);
+                let outcome = std::thread::scope(|scope| {
+                    supervise(&command?, workers, &step, timeout, Lookout::new(scope, &look, &found))
+                });
+                if let Err(trouble) = &outcome {
+                    terminal::complain(trouble, INCOMPLETE);
+                    (launch.trouble, launch.is_interrupted) =
+                        (Some(format!("{trouble:#}")), is_interrupted());
+                }
+                step.update_launch(&Launch { open_on: None, ..launch }).map(|()| outcome.is_ok())
+            };
+        let have_ended_well = std::thread::scope(|scope| {
             let threads = steps.into_iter().map(|step| scope.spawn(move || follow(step))).collect_vec();
             let mut outcomes = threads.into_iter().map(|thread| thread.join().expect("a panic aborts"));
             outcomes.fold_ok(true, |all, one| all && one)
+        })?;
+        Ok(match found.into_inner() {
+            _ if have_ended_well => Launched::EndedWell,
+            Some(absences) => Launched::WaitedFor(absences),
+            None => Launched::Broke,
         })
     }
 
@@ -480,4 +447,8 @@ impl<'a> Supervisor<'a> {
         }
         Ok(command)
     }
+}
+
+fn rail_flag(rail: &Option<String>) -> Option<String> {
+    rail.as_ref().map(|rail| format!("--rail={rail}"))
 }

@@ -257,13 +257,17 @@ impl<'a> Inquiry<'a> {
             explains.retain(|&index| is_directed || taken.insert(self.rows[index][0]));
             let (rows, ends) = (self.rows_of(&explains), self.ends_of(&explains));
             let is_confirmed = rows.iter().any(|&row| self.is_confirmed(row));
+            // One that is good with some partners may have been slow with the others only by the sweep's traffic.
+            let confirmed =
+                explains.iter().filter(|&&index| self.rows[index].iter().any(|&row| self.is_confirmed(row)));
+            let confirmed_ends = self.ends_of(&confirmed.copied().collect_vec());
             match cause {
                 _ if rows.is_empty() => {}
                 Cause::Cluster => {
                     out.misses.push(self.miss(Kind::Cluster, &Vec::from_iter(ends), Extent::Everywhere, rows))
                 }
                 Cause::Node { node: end, way, bad_peers: bad, peers: all }
-                    if self.is_witnessed(end, &ends) =>
+                    if self.is_witnessed(end, if bad < all { &confirmed_ends } else { &ends }) =>
                 {
                     match self.doubt_of_the_uplink(end) {
                         None => _ = named.insert((end, way), (Extent::Partners { way, bad, all }, rows)),

@@ -11,7 +11,7 @@ use cvs_model::record::Record;
 use cvs_model::rundir::{RankWriter, Step, StepDir};
 use cvs_model::snapshot::Observation;
 use cvs_model::terminal::{INCOMPLETE, complain, program, remark, warn};
-use cvs_node::interrupt;
+use cvs_node::{child, interrupt};
 
 use crate::flags::MeasureFlags;
 use crate::observer::Observer;
@@ -74,7 +74,7 @@ impl Driver<'_> {
         let mut launch = Launch::now(self.suite, expected, task::arguments());
         let step = StepDir::join(self.run_dir, &id, &launch)?;
         match self.flags.step {
-            Some(_) => Signal::send_while_watching(),
+            Some(_) => child::while_watching(Signal::send_pulse),
             None => remark(&format!("{}: on {list}, into {}", program(), self.run_dir.display())),
         }
         let outcome = step.rank_writer(&nodes[0], 0).and_then(|writer| {

@@ -2,11 +2,16 @@
 //! goes by experiment: ranks greet each other without waiting, and say whom they have heard.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
+use cvs_model::ending::{Awaited, Ending};
 use cvs_model::hostlist;
 use cvs_model::plan::{Absence, AbsenceKind};
 use cvs_model::terminal::say;
+use cvs_node::child::{Child, CommandLine};
 use itertools::Itertools;
+
+use crate::roll_call::GRACE_WITH_A_DEAD_NODE;
 
 const MARK: &str = "@cvs-heard ";
 /// Up to this many, everyone greets everyone.
@@ -18,6 +23,18 @@ const MOST_LAUNCHES: usize = 40;
 pub fn peers(rank: u32, ranks: u32) -> BTreeSet<u32> {
     let steps = (1..ranks).filter(|step| ranks as usize <= SMALL || step.is_power_of_two());
     steps.flat_map(|step| [(rank + step) % ranks, (rank + ranks - step) % ranks]).collect()
+}
+
+/// Runs ranks that greet. They have `to_start` for the first greeting, and `between` for each further one.
+/// `None` if we must stop.
+pub fn listen(command: &CommandLine, to_start: Duration, between: Duration) -> Option<Heard> {
+    let (mut heard, mut child) = (Heard::default(), Child::start(command).with_grace(GRACE_WITH_A_DEAD_NODE));
+    let ending = child.expect(Awaited::Progress, to_start).follow(|child, line| {
+        if line.is_some_and(|line| heard.take(line)) {
+            child.expect(Awaited::Progress, between);
+        }
+    });
+    matches!(ending, Ending::Exited(_) | Ending::Hung { .. }).then_some(heard)
 }
 
 pub fn tell(rank: u32, node: &str, peer: u32) {

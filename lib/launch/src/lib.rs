@@ -8,6 +8,7 @@ pub mod greeting;
 pub mod identity;
 pub mod import;
 pub mod launcher;
+pub mod lookout;
 pub mod observer;
 mod overlay;
 pub mod partition;

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use cvs_model::terminal::{remark, say};
 use cvs_model::text::printable;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
+
+pub use cvs_node::child::BETWEEN_SIGNS_OF_LIFE as BETWEEN_SIGNALS;
 
 const MARK: &str = "@cvs-progress ";
 const BETWEEN_PLAIN_LINES: Duration = Duration::from_secs(10);
@@ -20,8 +22,13 @@ pub enum Signal {
     },
     /// One node of a node-local step has saved its results.
     NodeDone,
-    /// Data still moves, within a long round.
+    /// A node-local task still works, under a deadline of its own.
     Alive,
+    /// A rank or a driver sends one every few seconds.
+    Pulse {
+        node: String,
+        has_moved: bool,
+    },
 }
 
 impl Signal {
@@ -30,12 +37,17 @@ impl Signal {
             Signal::At { done, total, label } => say(&format!("{MARK}{done} {total} {label}")),
             Signal::NodeDone => say(&format!("{MARK}node")),
             Signal::Alive => say(&format!("{MARK}alive")),
+            Signal::Pulse { node, has_moved } => say(&format!("{MARK}pulse {has_moved} {node}")),
         }
+    }
+
+    pub fn send_pulse(has_moved: bool) {
+        Signal::Pulse { node: crate::task::node_name(), has_moved }.send();
     }
 
     /// Has the supervisor told that we are alive for as long as we watch a child, which has a deadline of its own.
     pub fn send_while_watching() {
-        cvs_node::child::while_watching(|| Signal::Alive.send());
+        cvs_node::child::while_watching(|_| Signal::Alive.send());
     }
 
     /// A site may have `srun` put a label before each line.
@@ -43,6 +55,9 @@ impl Signal {
         match line.split_once(MARK)?.1.trim_end().splitn(3, ' ').collect::<Vec<_>>()[..] {
             ["node"] => Some(Signal::NodeDone),
             ["alive"] => Some(Signal::Alive),
+            ["pulse", has_moved, node] => {
+                Some(Signal::Pulse { node: node.into(), has_moved: has_moved.parse().ok()? })
+            }
             [done, total, label] => {
                 Some(Signal::At { done: done.parse().ok()?, total: total.parse().ok()?, label: label.into() })
             }
@@ -62,7 +77,10 @@ pub fn tell_estimate(seconds: f64) {
 
 pub enum Progress {
     Bar(ProgressBar),
-    Plain { last: Option<(Instant, String)> },
+    /// The label, when its work began, and when its last line was printed.
+    Plain {
+        last: Option<(String, Instant, Instant)>,
+    },
     Supervised,
     Silent,
 }
@@ -97,11 +115,12 @@ impl Progress {
                 bar.set_message(printable(label));
             }
             Progress::Plain { last } => {
-                let is_due =
-                    |(at, shown): &(Instant, String)| shown != label || at.elapsed() >= BETWEEN_PLAIN_LINES;
-                if done == total || last.as_ref().is_none_or(is_due) {
-                    remark(&format!("{label}: {done} of {total}"));
-                    *last = Some((Instant::now(), label.into()));
+                let is_new = last.take_if(|(shown, ..)| shown != label).is_some() || last.is_none();
+                let (_, began, printed) =
+                    last.get_or_insert_with(|| (label.into(), Instant::now(), Instant::now()));
+                if is_new || done == total || printed.elapsed() >= BETWEEN_PLAIN_LINES {
+                    remark(&plain_line(label, done, total, began.elapsed()));
+                    *printed = Instant::now();
                 }
             }
             Progress::Supervised => Signal::At { done, total, label: label.into() }.send(),
@@ -118,10 +137,31 @@ impl Progress {
     }
 }
 
+fn plain_line(label: &str, done: u64, total: u64, spent: Duration) -> String {
+    let can_tell = (1..total).contains(&done) && spent >= BETWEEN_PLAIN_LINES;
+    let left = can_tell.then(|| HumanDuration(spent.mul_f64((total - done) as f64 / done as f64)));
+    format!(
+        "{label}: {done} of {total}{}",
+        left.map(|left| format!(", about {left} left")).unwrap_or_default()
+    )
+}
+
 impl Drop for Progress {
     fn drop(&mut self) {
         if let Progress::Bar(bar) = self {
             bar.finish_and_clear();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_has_the_time_left_once_there_is_some_to_go_by() {
+        let line = |done, seconds| plain_line("bw rounds", done, 40, Duration::from_secs(seconds));
+        assert_eq!(line(10, 60), "bw rounds: 10 of 40, about 3 minutes left");
+        assert_eq!([line(1, 2), line(40, 60)], ["bw rounds: 1 of 40", "bw rounds: 40 of 40"]);
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use cvs_model::ending::Awaited;
 use cvs_model::plan::{Absence, AbsenceKind};
 use cvs_node::child::Child;
 use cvs_node::interrupt::is_interrupted;
@@ -13,6 +14,12 @@ use crate::slurm::{self, Allocation};
 const MARK: &str = "@cvs-here ";
 /// More steps at once would flood the controller.
 const MOST_AT_ONCE: usize = 32;
+/// Once some nodes have answered, one that takes this much longer is asked alone.
+const AFTER_THE_OTHERS: Duration = Duration::from_secs(3);
+/// For a node that has already run a task of the job, and so has no prolog ahead of it.
+pub const SHORT_DEADLINE: Duration = Duration::from_secs(10);
+/// `srun` passes on a signal at once, and would then wait for that node.
+pub const GRACE_WITH_A_DEAD_NODE: Duration = Duration::from_secs(1);
 
 pub struct RollCall {
     pub absences: Vec<Absence>,
@@ -34,7 +41,7 @@ pub fn lost(nodes: &[String]) -> Vec<Absence> {
 
 /// For a node to start a task.
 pub fn deadline(timeout: Duration) -> Duration {
-    timeout.clamp(Duration::from_secs(10), Duration::from_secs(30))
+    timeout.clamp(SHORT_DEADLINE, Duration::from_secs(30))
 }
 
 /// Each node that answered, and whether it has the file.
@@ -42,9 +49,12 @@ fn ask(job: &Allocation, nodes: &[String], file: &str, timeout: Duration) -> BTr
     let script = format!("test -x \"$1\"; echo \"{MARK}$SLURMD_NODENAME $?\"");
     let command = job.on_each(nodes).with(["--chdir=/", "/bin/sh", "-c", &script, "sh", file]);
     let mut answers = BTreeMap::new();
-    Child::start(&command).follow_progress(deadline(timeout), |line| {
-        let answer = line.split_once(MARK).and_then(|(_, answer)| answer.split_once(' '));
-        answer.is_some_and(|(node, status)| answers.insert(node.to_owned(), status == "0").is_none())
+    let mut child = Child::start(&command).with_grace(GRACE_WITH_A_DEAD_NODE);
+    child.expect(Awaited::Progress, deadline(timeout)).follow(|child, line| {
+        if let Some((node, status)) = line.and_then(|line| line.split_once(MARK)?.1.split_once(' ')) {
+            answers.insert(node.to_owned(), status == "0");
+            child.expect(Awaited::Progress, AFTER_THE_OTHERS);
+        }
     });
     answers
 }
@@ -81,7 +91,7 @@ pub fn call(job: &Allocation, nodes: &[String], file: &str, timeout: Duration) -
     let dead = ask_the_silent(job, &present, &mut answers, file, timeout);
     if !dead.is_empty() {
         let seconds = deadline(timeout).as_secs();
-        let reason = format!("it did not start a task within {seconds} s, twice, while other nodes did");
+        let reason = format!("it started no task when other nodes did, nor alone within {seconds} s");
         absences.push(Absence { nodes: dead, kind: AbsenceKind::Unresponsive, reason });
     }
     RollCall { absences, lacks_file: answers.values().any(|has_file| !has_file) }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use cvs_model::ending::{Awaited, Ending};
+use cvs_model::hostlist;
 use cvs_model::relay::Inbox;
 use cvs_model::rundir::StepDir;
 use cvs_model::secrets::struck_out;
@@ -12,7 +13,9 @@ use cvs_node::log::Log;
 use itertools::Itertools;
 
 use crate::launcher::first_words;
+use crate::lookout::Lookout;
 use crate::progress::{Progress, Signal};
+use crate::roll_call::GRACE_WITH_A_DEAD_NODE;
 
 /// The tasks have the same time-out, and need a moment to save what they were waiting for.
 const LAST_WORDS: Duration = Duration::from_secs(8);
@@ -31,16 +34,30 @@ pub enum Workers {
 }
 
 /// The error says how the step ended, if not well. Its output, and what its tasks relay, is saved in `step`.
-pub fn supervise(command: &CommandLine, workers: Workers, step: &StepDir, timeout: Duration) -> Result<()> {
+pub fn supervise(
+    command: &CommandLine,
+    workers: Workers,
+    step: &StepDir,
+    timeout: Duration,
+    mut lookout: Lookout,
+) -> Result<()> {
     let mut log = Log::at(step.raw_path("launch.log"));
     let (mut inbox, mut progress) = (Inbox::default(), Progress::for_a_person());
     let (mut nodes_done, mut remarks, patience) = (0, Vec::new(), timeout + LAST_WORDS);
     log.add(&format!("$ {}", shell_line(command)));
     let mut child = Child::start(command);
     if workers == Workers::Driver {
-        child = child.with_grace(DRIVER_GRACE);
+        child.set_grace(DRIVER_GRACE);
     }
     let ending = child.expect(Awaited::Progress, patience).follow(|child, line| {
+        if let Some(absences) = lookout.poll() {
+            if workers != Workers::Driver {
+                child.set_grace(GRACE_WITH_A_DEAD_NODE);
+            }
+            let nodes = hostlist::fold(absences.iter().flat_map(|absence| &absence.nodes));
+            return child
+                .stop(Ending::Stopped(format!("the step was stopped, since it was waiting for {nodes}")));
+        }
         let Some(line) = line else { return log.flush() };
         if Inbox::is_for_it(line) {
             if let Some(Err(error)) = inbox.take(line).map(|(name, text)| step.receive(name, &text)) {
@@ -54,6 +71,17 @@ pub fn supervise(command: &CommandLine, workers: Workers, step: &StepDir, timeou
                 nodes_done += 1;
                 progress.show(nodes_done, nodes as u64, "nodes checked");
             }
+            // A driver has deadlines of its own.
+            (Some(Signal::Pulse { has_moved: false, .. }), Workers::Driver) => {
+                child.expect(Awaited::Progress, patience);
+                return;
+            }
+            (Some(Signal::Pulse { node, has_moved }), Workers::Tasks(_)) => {
+                lookout.rank_is_there(node);
+                if !has_moved {
+                    return;
+                }
+            }
             (Some(_), _) => {}
             (None, _) => {
                 if remarks.len() < MOST_ECHOED_LINES {
@@ -63,8 +91,12 @@ pub fn supervise(command: &CommandLine, workers: Workers, step: &StepDir, timeou
                 return log.add(line);
             }
         }
+        lookout.step_moved();
         child.expect(Awaited::Progress, patience);
     });
+    if ending != Ending::Exited(0) {
+        lookout.finish();
+    }
     let said = first_words(&remarks.join("\n")).map(|words| format!(", saying \"{words}\""));
     let (program, seconds) = (&command.arguments[0], timeout.as_secs());
     match ending {

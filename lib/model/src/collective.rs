@@ -13,6 +13,9 @@ pub struct Attempt {
     /// In `rccl_pairwise`, its group ran again beside others, to see whether they slow it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_repeat: bool,
+    /// Groups that ran side by side have the same.
+    #[serde(default)]
+    pub round: usize,
     /// Into the plan's cases.
     pub case: usize,
     pub nodes: Vec<String>,

@@ -4,6 +4,7 @@
 use std::io::{BufReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{ChildStdin, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
@@ -24,13 +25,17 @@ const GRACE: Duration = Duration::from_secs(5);
 const LINGER: Duration = Duration::from_millis(500);
 /// A child that prints faster than we read is held back, so that its output does not pile up in memory.
 const QUEUED_LINES: usize = 256;
-const BETWEEN_SIGNS_OF_LIFE: Duration = Duration::from_secs(2);
+pub const BETWEEN_SIGNS_OF_LIFE: Duration = Duration::from_secs(2);
 
 /// With the time of its last call.
-static SIGN_OF_LIFE: OnceLock<(fn(), Mutex<Instant>)> = OnceLock::new();
+static SIGN_OF_LIFE: OnceLock<(Sign, Mutex<Instant>)> = OnceLock::new();
+static HAS_HEARD_A_LINE: AtomicBool = AtomicBool::new(true);
+
+/// It is told whether any child has printed since its last call.
+type Sign = fn(bool);
 
 /// Has `sign` called every few seconds while a child is watched. A process that is stuck elsewhere falls silent.
-pub fn while_watching(sign: fn()) {
+pub fn while_watching(sign: Sign) {
     SIGN_OF_LIFE.get_or_init(|| (sign, Instant::now().into()));
 }
 
@@ -120,6 +125,10 @@ impl Child {
         Child { grace, ..self }
     }
 
+    pub fn set_grace(&mut self, grace: Duration) {
+        self.grace = grace;
+    }
+
     /// Unless it was not started, or has ended.
     pub fn pid(&self) -> Option<i32> {
         self.group.as_ref().ok().filter(|_| self.status.get().is_none()).map(|group| group.as_raw())
@@ -151,7 +160,7 @@ impl Child {
             && let Ok(mut last) = last.try_lock()
             && last.elapsed() >= BETWEEN_SIGNS_OF_LIFE
         {
-            sign();
+            sign(HAS_HEARD_A_LINE.swap(false, Relaxed));
             *last = Instant::now();
         }
         let late = self.deadlines.iter().find(|(_, time, since)| since.elapsed() >= *time);
@@ -174,6 +183,7 @@ impl Child {
         }
         let are_pipes_closed = match self.lines.recv_timeout(wait) {
             Ok(line) => {
+                HAS_HEARD_A_LINE.store(true, Relaxed);
                 let renewed = self.deadlines.iter_mut().filter(|deadline| deadline.0 == Awaited::Output);
                 renewed.for_each(|deadline| deadline.2 = Instant::now());
                 return Some(line);

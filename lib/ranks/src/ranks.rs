@@ -6,7 +6,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use cvs_launch::progress::Signal;
 use cvs_launch::task;
 use cvs_model::terminal::{BAD_USAGE, INCOMPLETE, complain, remark};
 use itertools::Itertools;
@@ -32,14 +31,12 @@ pub struct Ranks {
     world: SimpleCommunicator,
     watchdog: Watchdog,
     heartbeats: RefCell<Vec<Request<'static, [u8]>>>,
-    is_supervised: bool,
     /// Dropping it finalises MPI, which waits for every rank; so after an error, abort.
     _universe: Universe,
 }
 
 impl Ranks {
-    /// A supervisor is told every few seconds while a long exchange of this rank makes progress.
-    pub fn join(watchdog: Watchdog, is_supervised: bool) -> Result<Ranks> {
+    pub fn join(watchdog: Watchdog) -> Result<Ranks> {
         let universe = mpi::initialize().context("MPI is already initialised")?;
         let report_panic = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -48,7 +45,7 @@ impl Ranks {
         }));
         watchdog.progress();
         let (world, heartbeats) = (universe.world(), RefCell::default());
-        Ok(Ranks { world, watchdog, heartbeats, is_supervised, _universe: universe })
+        Ok(Ranks { world, watchdog, heartbeats, _universe: universe })
     }
 
     pub fn rank(&self) -> u32 {
@@ -108,9 +105,6 @@ impl Ranks {
     /// Ranks that wait for the round to end cannot see that it is slow and not stuck, so they are told.
     #[cold]
     fn send_heartbeats(&self) {
-        if self.is_supervised {
-            Signal::Alive.send();
-        }
         let others = (0..self.size()).filter(|&rank| rank != self.rank());
         let send = |rank| self.send_empty(rank, HEARTBEAT);
         let unfinished = self.heartbeats.take().into_iter().filter_map(|request| request.test().err());

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use cvs_launch::progress::{BETWEEN_SIGNALS, Signal};
 use cvs_model::terminal::INCOMPLETE;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -28,9 +29,19 @@ pub struct Watchdog(Arc<Shared>);
 
 impl Watchdog {
     /// After `timeout` with no progress, calls `on_stall` with the awaited peer, and exits.
-    pub fn start(timeout: Duration, on_stall: impl FnOnce(Option<u32>) + Send + 'static) -> Watchdog {
+    /// A supervisor is told every few seconds whether this rank moves or waits.
+    pub fn start(
+        timeout: Duration,
+        is_supervised: bool,
+        on_stall: impl FnOnce(Option<u32>) + Send + 'static,
+    ) -> Watchdog {
         let shared = Arc::new(Shared { awaited: NOBODY.into(), ..Shared::default() });
         let watched = shared.clone();
+        if is_supervised {
+            // A thread of its own, since printing may block.
+            let watched = shared.clone();
+            thread::spawn(move || watched.tell_the_supervisor());
+        }
         thread::spawn(move || {
             watched.wait_for_a_stall(timeout);
             let awaited = Some(watched.awaited.load(Relaxed)).filter(|&peer| peer != NOBODY);
@@ -69,6 +80,15 @@ impl Watchdog {
 }
 
 impl Shared {
+    fn tell_the_supervisor(&self) {
+        let mut last = 0;
+        loop {
+            thread::sleep(BETWEEN_SIGNALS);
+            let count = self.progress.load(Relaxed);
+            Signal::send_pulse(std::mem::replace(&mut last, count) != count);
+        }
+    }
+
     fn wait_for_a_stall(&self, timeout: Duration) {
         let between_heartbeats = (timeout / 8).min(LONGEST_BETWEEN_HEARTBEATS);
         let (mut progress, mut round) = ((0, Instant::now()), (0, Instant::now()));

@@ -39,7 +39,7 @@ impl WorldFlags {
     }
 
     pub fn try_out(&self, watchdog: Watchdog) -> Result<u8> {
-        let (ranks, node) = (Ranks::join(watchdog, false)?, task::node_name());
+        let (ranks, node) = (Ranks::join(watchdog)?, task::node_name());
         if self.probe {
             say(&format!("{PROBE_REPLY} {}", ranks.size()));
         } else {

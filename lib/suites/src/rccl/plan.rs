@@ -98,6 +98,7 @@ pub fn not_made(case: usize, nodes: &[String], ending: Ending) -> Attempt {
     let (command, log) = (String::new(), String::new());
     Attempt {
         is_repeat: false,
+        round: 0,
         case,
         nodes: nodes.into(),
         command,

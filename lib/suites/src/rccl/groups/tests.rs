@@ -92,12 +92,11 @@ pub fn search_in_rounds(
         }
         let numbers = |group: &Group| group.iter().map(|node| node[1..].parse().unwrap()).collect();
         let speeds = speeds(&Vec::from_iter(round.iter().map(numbers)));
-        attempts.extend(
-            round
-                .into_iter()
-                .zip(speeds)
-                .map(|own| Attempt { is_repeat: trials.would_repeat(&own.0), ..attempt(own) }),
-        );
+        attempts.extend(round.into_iter().zip(speeds).map(|own| Attempt {
+            is_repeat: trials.would_repeat(&own.0),
+            round: rounds,
+            ..attempt(own)
+        }));
     }
     panic!("the search does not end");
 }

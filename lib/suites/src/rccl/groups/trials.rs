@@ -1,6 +1,6 @@
 //! All that is known so far of each group.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use cvs_judge::speeds::{Part, Repeat, Row};
 use cvs_judge::{
@@ -71,20 +71,6 @@ fn is_owed_a_try(launches: &[Outcome]) -> bool {
     }
 }
 
-/// The groups that had their first launch together. A round ends where a node comes again.
-fn first_rounds<'a>(attempts: &[&'a Attempt]) -> Vec<Vec<&'a Group>> {
-    let (mut rounds, mut busy) = (Vec::<Vec<&Group>>::new(), BTreeSet::new());
-    for group in attempts.iter().map(|attempt| &attempt.nodes).unique() {
-        if rounds.is_empty() || group.iter().any(|node| busy.contains(node)) {
-            rounds.push(Vec::new());
-            busy.clear();
-        }
-        busy.extend(group);
-        rounds.last_mut().expect("one has begun").push(group);
-    }
-    rounds
-}
-
 impl Trials {
     /// `None` where the settings are of another mode.
     pub fn new<'a>(
@@ -99,7 +85,8 @@ impl Trials {
         let limits = Limits { pairwise_floor: floor, ..Limits::default() };
         let (repeats, tries): (Vec<_>, Vec<_>) =
             all.into_iter().filter(is_planned).partition(|own| own.is_repeat);
-        let rounds = first_rounds(&tries);
+        let firsts = tries.iter().unique_by(|own| &own.nodes).map(|own| (own.round, &own.nodes));
+        let rounds = BTreeMap::from_iter(firsts.into_group_map());
         let [mut repeats, mut groups] =
             [repeats, tries].map(|own| Outcome::by_group(settings, &limits, own.into_iter()));
         // A repeat that breaks is told of like any launch that did. It has no value, and so ends the repeats.
@@ -119,7 +106,8 @@ impl Trials {
         };
         let mut speeds = Speeds { parts: switches.iter().map(part).collect(), ..Speeds::default() };
         let rows = BTreeMap::from_iter(groups.keys().zip(0..));
-        speeds.rounds = rounds.iter().map(|round| round.iter().map(|group| rows[group]).collect()).collect();
+        speeds.rounds =
+            rounds.values().map(|round| round.iter().map(|group| rows[group]).collect()).collect();
         speeds.repeats = of_rows;
         let places = BTreeMap::from_iter(switches.keys().zip(0..));
         for (index, (group, launches)) in (0..).zip(&groups) {
