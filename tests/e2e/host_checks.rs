@@ -436,6 +436,18 @@ fn rdma_rate() {
         port_reads("rate", "200 Gb/sec (2X NDR)"),
         "fail: 200 Gb/s, while 7 NICs of its kind have 400",
     );
+    let none_beside_a_gpu = |tree: &Tree| {
+        (0..8).for_each(|slot| tree.remove(&format!("sys/class/infiniband/mlx5_{slot}")));
+        for slot in 0..3 {
+            let chain = [format!("0000:f{slot}:01.1"), format!("0000:f{}:00.0", slot + 4)];
+            tree.add_rdma_device(
+                &tree.add_function(&chain, (0x15b3, 0x1021), 0x02_0700),
+                &format!("mlx5_{slot}"),
+            );
+        }
+        tree.set(&port(2, "rate"), "200 Gb/sec (2X NDR)");
+    };
+    case("rdma_rate", "", none_beside_a_gpu, "unknown: have 400, and it may serve the GPUs");
     case("rdma_rate", "", |tree| tree.spoil(&port(2, "rate")), "unknown");
 }
 

@@ -50,6 +50,18 @@ fn a_node_that_is_cut_off_in_mid_run_is_named_and_the_rest_is_measured() {
 }
 
 #[test]
+fn a_node_that_stands_still_for_a_while_is_not_dropped() {
+    let Some(scratch) = lab::scratch() else { return };
+    let script = format!(
+        "({}; slurm-lab freeze node02; sleep 11; ip netns pids node02 | xargs kill -CONT) &
+         $AS_USER salloc --no-kill -N3 cvs run fabric --out run -- --no-probes -d bw -U -B 1M -b 12 {ANY_SPEED}",
+        in_mid_run("node02")
+    );
+    lab::run_shared(&scratch, "--nodes 3 --rate 100", &script).exits(0);
+    assert_eq!(scratch.sh("ls run/steps | wc -l").stdout.trim(), "1");
+}
+
+#[test]
 fn a_dead_path_is_named_by_its_ends_and_the_rest_is_measured() {
     let Some(scratch) = lab::scratch() else { return };
     let script = format!(
@@ -125,7 +137,8 @@ fn only_failed_retests_a_repaired_node_and_runs_what_it_missed() {
     );
     let ran =
         lab::run(&scratch, "--nodes 4 --rate 400", &script).exits(0).says("Repair of node04: new cable");
-    ran.says("cvs: hostcheck on node04,").says("The retest of node04 measured");
+    ran.says("cvs: hostcheck on node04,");
+    scratch.sh("grep -h -A1 focus run/steps/*/plan.json").says("node04");
     assert!(
         scratch.read("still.log").contains("--exclude=node04")
             && scratch.read("unnoted.log").contains("intermittent")

@@ -114,7 +114,7 @@ fn a_node_that_dies_is_named_and_the_others_finish_without_repeating_what_was_do
     assert_eq!(node_statuses(&report), ["pass", "pass", "fail", "pass", "pass"], "{report:#}");
     assert_eq!(
         of_metric(&cluster.scratch, "run", "bw_avg").iter().filter(|row| row["node"] == "node05").count(),
-        2
+        2 * 2
     );
     assert_eq!(
         cluster
@@ -122,7 +122,7 @@ fn a_node_that_dies_is_named_and_the_others_finish_without_repeating_what_was_do
             .iter()
             .filter(|command| command.starts_with("ib_write_lat"))
             .count(),
-        2
+        2 * 2
     );
 }
 

@@ -19,15 +19,13 @@ fn p14_one_sbatch_with_no_config_tests_every_nic_of_an_odd_number_of_nodes() {
     let writes = Vec::from_iter(
         rows.iter().filter(|row| row["test"] == "ib_write_bw" && row["device"] == "mlx5_1").cloned(),
     );
-    assert_eq!(
-        pairs(&writes),
-        ["node02 mlx5_1 node01 mlx5_1", "node04 mlx5_1 node03 mlx5_1", "node05 mlx5_1 node04 mlx5_1"]
-    );
+    let met = pairs(&writes).join(", ").replace("node0", "").replace(" mlx5_1", "");
+    assert_eq!(met, "2 1, 4 1, 2 3, 2 5, 4 3, 4 5");
     assert_eq!(
         ["size_bytes", "variant", "value", "unit", "status"].map(|column| &writes[0][column]),
         ["65536", "qps=8 bidirectional neighbours memory=host", "760.0", "Gb/s", "pass"]
     );
-    assert_eq!([rows.len(), of_metric(&cluster.scratch, "run", "lat_p99").len()], [3 * 2 * 3; 2]);
+    assert_eq!([rows.len(), of_metric(&cluster.scratch, "run", "lat_p99").len()], [3 * 2 * 6; 2]);
     // P24: InfiniBand takes no GID index.
     assert!(
         cluster
@@ -62,11 +60,11 @@ fn each_pairing_meets_whom_it_says() {
         )
         .join(", ")
     };
-    assert_eq!(met("leaves"), "3.0 1.0, 3.1 1.1, 4.0 2.0, 4.1 2.1");
+    assert_eq!(met("leaves"), "3.0 1.0, 4.0 1.0, 3.1 1.1, 4.1 1.1, 3.0 2.0, 4.0 2.0, 3.1 2.1, 4.1 2.1");
     assert_eq!(met("rails"), "2.1 1.0, 2.0 1.1, 4.1 3.0, 4.0 3.1");
     assert_eq!(met("loopback"), "1.1 1.0, 2.1 2.0, 3.1 3.0, 4.1 4.0");
     assert_eq!(met("all").split(", ").count(), 2 * 6);
-    assert!(met("turns").starts_with("1.0 2.0, 2.0 1.0, 1.1 2.1, 2.1 1.1, "));
+    assert!(met("turns").starts_with("1.0 2.0, 2.0 1.0, 1.0 4.0, 4.0 1.0, "));
     assert_eq!(met("mesh"), met("all"));
     assert_code(&cluster.scratch, "only", "3");
     cluster.scratch.sh("cvs-report only").says("the fabric is declared rail-only");

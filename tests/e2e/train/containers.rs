@@ -131,6 +131,7 @@ fn a_users_container_of_apptainer_may_write_more_than_64_mib_and_leaves_nothing(
         return;
     }
     let script = r#"image=busy.sif; export TMPDIR=$PWD/tmp; mkdir -m 1777 tmp image/opt; mv image $image; echo fill:all >faults
+        chown -R $($AS_USER id -u):$($AS_USER id -g) $image
         mkdir apptainer; mount --bind "$(dirname "$(command -v apptainer)")/.." apptainer; PATH=$PWD/apptainer/bin:$PATH
         $AS_USER mkdir tmp/cvs-train-7-overlay-0@{$(hostname -s),elsewhere}
         train --out run || exit; echo left: $(ls tmp | grep overlay)"#;

@@ -4,31 +4,31 @@ use std::collections::BTreeSet;
 
 use cvs_judge::{Better, Class, Speeds, measures};
 use cvs_model::record::Record;
-use cvs_model::rundir::Step;
+use cvs_model::rundir::{RankFile, Step};
 use cvs_model::text::figure;
 
 use super::settings::Settings;
-use crate::{hardware, observed};
+use crate::hardware;
 
 /// Of its speed alone, and of its peers' beside the other rails. Two NICs that share one link get a half.
 pub(super) const LEAST_SHARE: f64 = 0.75;
 /// Below this share of the others, a link is slow by itself.
 const LEAST_ALONE: f64 = 0.9;
-/// Rails that keep this share beside each other can be measured side by side, and still show a NIC that is 15% slow.
+/// Where each NIC keeps this share beside the others, rails that are measured side by side still show one that is 15% slow.
 const SHARE_OF_UNSHARED: f64 = 0.95;
 
 /// Takes the step of each rail in the test of all at once.
 pub fn do_rails_share_nothing(steps: &[Step]) -> bool {
-    let median = |step, is_alone: bool| {
-        let values = observed::records(step).filter_map(|record| match record {
+    let median = |file: &RankFile, is_alone: bool| {
+        let values = file.records.iter().filter_map(|record| match record {
             Record::Pairs(pairs) if pairs.control == is_alone => Some(&pairs.values),
             _ => None,
         });
         measures::median(values.flatten().copied())
     };
-    steps.iter().all(|step| {
-        median(step, true)
-            .zip(median(step, false))
+    steps.iter().flat_map(|step| &step.files).all(|file| {
+        median(file, true)
+            .zip(median(file, false))
             .is_some_and(|(alone, together)| together >= SHARE_OF_UNSHARED * alone)
     })
 }

@@ -18,8 +18,14 @@ fn port_name(nic: &Nic, port: &Port) -> String {
     if ports(nic).len() > 1 { format!("{}/{}", nic.name, port.number) } else { nic.name.clone() }
 }
 
-fn stakes(role: Role) -> Status {
-    if role == Role::BackEnd { Status::Fail } else { Status::Warn }
+/// What fails a back-end NIC. Where we cannot tell that it is one, a node with GPUs neither fails nor passes.
+fn fault(node: &Node, role: Role, detail: &str) -> Outcome {
+    match role {
+        Role::BackEnd => fail(detail),
+        Role::Presumed if node.gpus().is_ok() => unknown(format!("{detail}, and it may serve the GPUs"))
+            .advice("List the NICs that serve the GPUs in rdma_devices."),
+        _ => warn(detail),
+    }
 }
 
 fn each_port(node: &Node, judge: impl Fn(&Nic, &Port) -> Checked<Outcome>) -> Checked {
@@ -136,9 +142,10 @@ pub fn rate(node: &Node) -> Checked {
         let judged = match node.config.rdma_rate.filter(|_| role > Role::Other) {
             Some(expected) if rate >= expected => pass(format!("{rate} Gb/s")),
             Some(expected) => fail(format!("expected {expected} Gb/s, found {rate}")),
-            None if role > Role::Other && 2 * faster.len() > twins.len() => outcome(
-                stakes(role),
-                format!("{rate} Gb/s, while {} NICs of its kind have {}", faster.len(), faster[0]),
+            None if role > Role::Other && 2 * faster.len() > twins.len() => fault(
+                node,
+                role,
+                &format!("{rate} Gb/s, while {} NICs of its kind have {}", faster.len(), faster[0]),
             ),
             None => pass(format!("{rate} Gb/s")),
         };
@@ -184,7 +191,7 @@ pub fn gid(node: &Node) -> Checked {
         let routable = || gids.iter().filter(|gid| gid.is_routable());
         let best = Gid::best(gids).map(|gid| gid.index);
         Ok(match (node.config.gid_index, best) {
-            (None, None) => outcome(stakes(role), "the port has no routable RoCE v2 GID"),
+            (None, None) => fault(node, role, "the port has no routable RoCE v2 GID"),
             (Some(_), None) => fail("the port has no routable RoCE v2 GID"),
             (Some(index), _) if routable().any(|gid| gid.index == index) => {
                 pass(format!("GID {index} is routable")).found(index)
