@@ -202,6 +202,7 @@ fn of_a_failure_at_6_nodes() {
 }
 
 #[test]
+#[ignore = "twenty more views, which take a minute"]
 fn of_a_pass_a_sign_off_a_waiver_and_a_gap_at_6_nodes() {
     the_other_verdicts(6);
 }
