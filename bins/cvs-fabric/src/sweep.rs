@@ -111,12 +111,11 @@ impl<'a> Sweep<'a> {
         let (name, total) = (test.name(), rounds.len() as u64);
         let label = match pass {
             Pass::Sweep => format!("{name} rounds"),
-            Pass::Retest(attempt) => format!("{name} rounds of retest {attempt}"),
-            Pass::GoodPartners => format!("{name} rounds of suspects with good partners"),
-            Pass::Repeat(_) => format!("{name} rounds again, whose slow values were good alone"),
-            Pass::Fill(_) => format!("{name} rounds that fill an uplink through which no flow was fast"),
-            Pass::Control if test.is_pairwise() => format!("{name} rounds of good pairs, as a control"),
-            Pass::Control => format!("{name} rounds of good peers, as a control"),
+            Pass::Retest(attempt) => format!("{name}, retest {attempt} of what was slow"),
+            Pass::GoodPartners => format!("{name}, trying the suspects with good partners"),
+            Pass::Repeat(_) => format!("{name}, repeating the rounds that may be congested"),
+            Pass::Fill(_) => format!("{name}, loading an uplink that may be too narrow"),
+            Pass::Control => format!("{name}, measuring good parts again for comparison"),
         };
         for (done, round) in (0..).zip(rounds) {
             self.ranks.barrier();

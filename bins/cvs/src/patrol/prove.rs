@@ -31,7 +31,7 @@ Examples:
   cvs prove node03 --state /shared/cvs --note 'new cable'
   cvs prove --state /shared/cvs                              all that cvs has drained
 
-It takes an operator's rights.
+It takes a Slurm administrator's rights.
 Exit codes: 0 all were returned, 1 one has a fault, 2 bad usage or config, 3 one could not be proved.")]
 pub struct Flags {
     /// Drained nodes, as a host list [default: all that cvs has drained in the partition]
@@ -145,7 +145,7 @@ impl Proof<'_> {
                     format!("users={}", nix::unistd::geteuid()),
                 ])
                 .with(["flags=maint,flex,ignore_jobs"]);
-        obey(&reserve).context("the nodes cannot be reserved, which takes an operator's rights")?;
+        obey(&reserve).context("the nodes cannot be reserved, which takes a Slurm administrator's rights")?;
         // The job does it too, in case we are gone by then.
         let redrain = |(node, reason): (&String, &String)| {
             let has_a_reason = format!("[ -n \"$(sinfo -hRa -n {})\" ]", shlex::try_quote(node)?);

@@ -53,7 +53,7 @@ pub struct Flags {
     #[arg(long)]
     wait: bool,
 
-    /// Drain the nodes whose faults are confirmed. It takes an operator's rights
+    /// Drain the nodes whose faults are confirmed. It takes a Slurm administrator's rights
     #[arg(long)]
     drain: bool,
 

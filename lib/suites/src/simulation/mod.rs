@@ -77,9 +77,9 @@ fn simulate(suite: Suite, runs: u64, most_nodes: usize) {
     let least_named = match suite {
         Suite::Fabric => [0.99, 0.97, 0.85],
         Suite::QuickFabric => [0.99, 0.9, 0.6],
-        Suite::RoutedFabric => [0.95, 0.1, 0.3],
-        Suite::Perftest => [0.97, 0.9, 0.1],
-        Suite::RcclPairwise => [0.97, 0.8, 0.2],
+        Suite::RoutedFabric => [0.99, 0.97, 0.5],
+        Suite::Perftest => [0.97, 0.97, 0.4],
+        Suite::RcclPairwise => [0.97, 0.9, 0.35],
     };
     let kinds = [SteadyFaults, Congestion, SlowAtTimes].into_iter().zip(least_named);
     let mut misses = Vec::new();
@@ -95,7 +95,8 @@ fn simulate(suite: Suite, runs: u64, most_nodes: usize) {
         println!("{suite:?}, {planted:?}, {runs} runs: {all:?}");
         let is_right = all.named as f64 >= least * all.faults as f64
             && all.healthy_nodes_blamed == 0
-            && (planted != Nothing || 100 * all.runs_that_passed as u64 >= 99 * runs);
+            && (if planted == Nothing { 0.99..=1.0 } else { 0.0..=0.05 })
+                .contains(&(all.runs_that_passed as f64 / runs as f64));
         misses.extend((!is_right).then_some(planted));
     }
     assert_eq!(misses, [], "{suite:?}");
