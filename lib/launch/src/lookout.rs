@@ -12,6 +12,7 @@ use crate::progress::BETWEEN_SIGNALS;
 
 /// Two signals in a row have not come.
 const PAUSE: Duration = BETWEEN_SIGNALS.saturating_mul(2).saturating_add(Duration::from_millis(500));
+const BETWEEN_POLLS: Duration = Duration::from_millis(100);
 
 pub struct Pause {
     /// The nodes whose ranks still send their pulse.
@@ -32,6 +33,8 @@ pub struct Lookout<'scope, 'a> {
     heard: HashMap<String, Instant>,
     /// Ranks that have been silent since before then have had their look.
     looked_up_to: Instant,
+    /// A step may print a million lines, and each brings a poll.
+    next_poll: Instant,
     /// How long the pause must have lasted for the next look.
     due: Duration,
     looking: Option<(Instant, ScopedJoinHandle<'scope, Vec<Absence>>)>,
@@ -48,6 +51,7 @@ impl<'scope, 'a> Lookout<'scope, 'a> {
             moved: None,
             heard,
             looked_up_to: started,
+            next_poll: started,
             due: PAUSE,
             looking: None,
         }
@@ -65,8 +69,9 @@ impl<'scope, 'a> Lookout<'scope, 'a> {
     pub fn poll(&mut self) -> Option<&'a Vec<Absence>> {
         if self.looking.as_ref().is_some_and(|(_, thread)| thread.is_finished()) {
             self.finish();
-        } else if self.looking.is_none() && self.found.get().is_none() {
+        } else if self.looking.is_none() && self.found.get().is_none() && self.next_poll <= Instant::now() {
             let (now, pause) = (Instant::now(), self.moved.unwrap_or(self.started).elapsed());
+            self.next_poll = now + BETWEEN_POLLS;
             let has_fallen_silent = |at: &Instant| *at > self.looked_up_to && *at + PAUSE <= now;
             if pause >= self.due || self.heard.values().any(has_fallen_silent) {
                 let heard =
@@ -114,7 +119,7 @@ mod tests {
             let mut lookout = Lookout::new(scope, &look, &found);
             lookout.rank_is_there("n2".into());
             assert!(lookout.poll().is_none() && lookout.looking.is_none());
-            lookout.due = Duration::ZERO;
+            (lookout.due, lookout.next_poll) = (Duration::ZERO, lookout.started);
             lookout.poll();
             meanwhile(&mut lookout);
             lookout.finish();

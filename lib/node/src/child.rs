@@ -21,7 +21,7 @@ use crate::interrupt;
 const POLL: Duration = Duration::from_millis(20);
 /// How long a child has to end on SIGTERM, and then on SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
-/// How long a grandchild may keep the pipes open after the child has ended.
+/// How long a grandchild may keep the pipes open and silent after the child has ended.
 const LINGER: Duration = Duration::from_millis(500);
 /// A child that prints faster than we read is held back, so that its output does not pile up in memory.
 const QUEUED_LINES: usize = 256;
@@ -74,6 +74,7 @@ pub struct Child {
     /// The error is why it could not be started.
     group: Result<Pid>,
     lines: Receiver<Event>,
+    last_line: Instant,
     /// As a shell counts it, and when it came.
     status: Arc<OnceLock<(i32, Instant)>>,
     lifeline: Option<Arc<ChildStdin>>,
@@ -111,6 +112,7 @@ impl Child {
         Child {
             group,
             lines,
+            last_line: Instant::now(),
             status,
             lifeline,
             deadlines,
@@ -184,13 +186,16 @@ impl Child {
         let are_pipes_closed = match self.lines.recv_timeout(wait) {
             Ok(line) => {
                 HAS_HEARD_A_LINE.store(true, Relaxed);
+                self.last_line = Instant::now();
                 let renewed = self.deadlines.iter_mut().filter(|deadline| deadline.0 == Awaited::Output);
                 renewed.for_each(|deadline| deadline.2 = Instant::now());
                 return Some(line);
             }
             Err(error) => error == RecvTimeoutError::Disconnected,
         };
-        let &(status, _) = self.status.get().filter(|(_, at)| are_pipes_closed || at.elapsed() >= LINGER)?;
+        // On a busy machine the child's last lines may still be on their way.
+        let has_lingered = |at: Instant| at.max(self.last_line).elapsed() >= LINGER || at.elapsed() >= GRACE;
+        let &(status, _) = self.status.get().filter(|(_, at)| are_pipes_closed || has_lingered(*at))?;
         let is_interrupted = self.is_interruptible
             && if status == 0 { interrupt::is_interrupted() } else { interrupt::is_interrupted_shortly() };
         Some(Event::Ended(if is_interrupted { Ending::Interrupted } else { Ending::Exited(status) }))

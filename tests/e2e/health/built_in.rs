@@ -15,8 +15,8 @@ const SECOND: &str = "0000:a1:00.0";
 fn among_four_nodes_a_weak_gpu_is_named_and_one_that_computes_a_wrong_answer() {
     let Some(scratch) = lab::scratch().map(with_libraries) else { return };
     let script = format!(
-        "run() {{ STAND_IN_GPU_FAULT=$3:1:node03 LD_LIBRARY_PATH=$PWD/$2 $AS_USER srun -N4 cvs-health --out $1 {SMALL}; }}
-         run weak nvidia weak; run wrong amd miscounts"
+        "run() {{ STAND_IN_GPU_FAULT=$3:1:node03 LD_LIBRARY_PATH=$PWD/$2 $AS_USER srun -N4 cvs-health --out $1 $4; }}
+         run weak nvidia weak '{SMALL}'; run wrong amd miscounts 'gpu --matrix 24 --duration 1 --btol 0.001'"
     );
     lab::run(&scratch, "--nodes 4", &script).says("node01: PASS in weak").says("node03: FAIL in weak");
     let weak = judged(&scratch, "weak", "fail");
