@@ -109,7 +109,7 @@ fn srun_with_no_mpi_plugin_is_bad_usage_and_not_a_failed_cluster() {
 fn a_node_that_delays_or_corrupts_is_named() {
     let Some(scratch) = lab::scratch() else { return };
     scratch.write("rank.sh", "[ $SLURMD_NODENAME != node03 ] || export LD_PRELOAD=$PWD/target/debug/libfaulty_mpi.so:$LD_PRELOAD\nexec cvs-fabric \"$@\"");
-    let srun = "$AS_USER srun -N4 --mpi=pmix sh rank.sh -d lat -l 64 -L 8";
+    let srun = "$AS_USER srun -N4 --mpi=pmix sh rank.sh -d lat -l 32 -L 8";
     lab::run(
         &scratch,
         "--nodes 4",

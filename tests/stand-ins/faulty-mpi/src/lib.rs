@@ -75,8 +75,9 @@ pub unsafe extern "C" fn MPI_Send(
     tag: c_int,
     comm: Handle,
 ) -> c_int {
-    // `crawl` outlasts the time slices that ranks wait for when they share a core.
-    for (_, milliseconds) in [("delay", 2), ("crawl", 80)].into_iter().filter(|(fault, _)| has_fault(fault)) {
+    // On a busy machine a healthy exchange can take a millisecond. `crawl` outlasts even the time slices of ranks that share a core.
+    for (_, milliseconds) in [("delay", 12), ("crawl", 80)].into_iter().filter(|(fault, _)| has_fault(fault))
+    {
         std::thread::sleep(std::time::Duration::from_millis(milliseconds));
     }
     unsafe { PMPI_Send(as_sent(data, count, tag), count, kind, to, tag, comm) }
