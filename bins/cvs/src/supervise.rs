@@ -70,10 +70,6 @@ pub struct Supervisor<'a> {
     /// By rail. One that was found with no rail chosen may be on any.
     dead_paths: BTreeMap<Option<String>, Vec<[String; 2]>>,
     rails_with_several_routes: Vec<String>,
-    /// The probes met a NIC that answered none.
-    has_a_silent_nic: bool,
-    /// The rails have had their sweeps side by side, and their own launches go on from those.
-    are_swept: bool,
 }
 
 impl<'a> Supervisor<'a> {
@@ -90,8 +86,6 @@ impl<'a> Supervisor<'a> {
             off_this_rail: Vec::new(),
             dead_paths: BTreeMap::new(),
             rails_with_several_routes: Vec::new(),
-            has_a_silent_nic: false,
-            are_swept: false,
         })
     }
 
@@ -108,7 +102,7 @@ impl<'a> Supervisor<'a> {
             self.launch_until_done()?;
         }
         self.is_a_part = !rails.parts.is_empty();
-        let (parts, mut off_some_rail) = (self.sweep_side_by_side(&rails)?, Vec::new());
+        let (parts, mut off_some_rail) = (&rails.parts, Vec::new());
         for (index, rail) in parts.iter().enumerate().take_while(|_| !is_interrupted()) {
             self.template.rail = rail.clone();
             self.template.has_several_routes = self.has_several_routes(rail);
@@ -157,7 +151,6 @@ impl<'a> Supervisor<'a> {
             self.dead_paths = outcome.dead_paths.into_iter().map(|(rail, dead)| (Some(rail), dead)).collect();
             self.template.has_several_routes = !outcome.with_several_routes.is_empty();
             self.rails_with_several_routes = outcome.with_several_routes;
-            self.has_a_silent_nic = outcome.has_a_silent_nic;
             if outcome.is_whole || !self.call_the_roll()? {
                 break;
             }
@@ -276,7 +269,7 @@ impl<'a> Supervisor<'a> {
     fn launch_until_done(&mut self) -> Result<()> {
         self.template.dead_paths = self.dead_paths_of_this_rail();
         let mut groups = VecDeque::from(schedule::apart(&self.template.nodes, &self.template.dead_paths));
-        let mut continues = self.job.flags.resume || (self.are_swept && self.template.rail.is_some());
+        let mut continues = self.job.flags.resume;
         while let Some(group) = groups.pop_front() {
             let away = Vec::from_iter(self.template.nodes.extract_if(.., |node| !group.contains(node)));
             if !away.is_empty() {
@@ -382,9 +375,6 @@ impl<'a> Supervisor<'a> {
         for Part { rail, flags } in parts {
             let (id, repair) = (task::fresh_step_id(self.job.suite.name), self.job.shared.take_repair());
             let mut launch = Launch { open_on: Some(task::node_name()), repair, ..started.clone() };
-            if launch.is_only_a_sweep {
-                (launch.has_several_routes, launch.rail) = (self.has_several_routes(&rail), rail.clone());
-            }
             let step = StepDir::join(self.job.shared.run_dir, &id, &launch)?;
             let command = self.command(&id, &step).and_then(|command| {
                 let mut command = command.with(rail_flag(&rail)).with(flags);

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cvs_judge::{Better, Class, Speeds, measures};
-use cvs_model::record::Record;
-use cvs_model::rundir::{RankFile, Step};
+use cvs_judge::{Better, Class, Speeds};
 use cvs_model::text::figure;
 
 use super::settings::Settings;
@@ -14,24 +12,6 @@ use crate::hardware;
 pub(super) const LEAST_SHARE: f64 = 0.75;
 /// Below this share of the others, a link is slow by itself.
 const LEAST_ALONE: f64 = 0.9;
-/// Where each NIC keeps this share beside the others, rails that are measured side by side still show one that is 15% slow.
-const SHARE_OF_UNSHARED: f64 = 0.95;
-
-/// Takes the step of each rail in the test of all at once.
-pub fn do_rails_share_nothing(steps: &[Step]) -> bool {
-    let median = |file: &RankFile, is_alone: bool| {
-        let values = file.records.iter().filter_map(|record| match record {
-            Record::Pairs(pairs) if pairs.control == is_alone => Some(&pairs.values),
-            _ => None,
-        });
-        measures::median(values.flatten().copied())
-    };
-    steps.iter().flat_map(|step| &step.files).all(|file| {
-        median(file, true)
-            .zip(median(file, false))
-            .is_some_and(|(alone, together)| together >= SHARE_OF_UNSHARED * alone)
-    })
-}
 
 /// The controls of `speeds` are what each link gave while the other rails rested.
 pub(super) fn hold_to_the_speed_alone(speeds: &mut Speeds, settings: &Settings) {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use cvs_judge::speeds::Row;
 use cvs_judge::{
-    Better, Check, Class, Event, Kind, Measurement, Miss, Observation, Seen, Speeds, Standings, Status,
-    Style, Subject, Symptom, Tolerance, Tries, Uses,
+    Better, Class, Event, Kind, Measurement, Miss, Observation, Seen, Speeds, Standings, Style, Subject,
+    Symptom, Tolerance, Tries, Uses,
 };
 use cvs_model::plan::{Endpoint, Launch};
 use cvs_model::record::Record;
@@ -65,13 +65,6 @@ pub fn observe(steps: &[&Step], config: Option<&Config>) -> Results {
     observed.judge(steps.iter().flat_map(|step| snapshots(step)).collect(), show::show)
 }
 
-/// Whether a sweep has all its values, and none that waits for a retest.
-pub fn is_settled(step: &Step) -> bool {
-    let is_open =
-        |check: &Check| check.status == Status::Unknown && !check.lacks_a_limit && check.test != LAUNCH;
-    step.plan.is_some() && !observe(&[step], None).conclude().checks.iter().any(is_open)
-}
-
 fn snapshots(step: &Step) -> Vec<Measurement<'static>> {
     let congestion = observed::settings_of(step).is_some_and(|own: Settings| own.tests.contains(&Test::Soak));
     let mut all = snapshot::observe(SUITE, [Watched::of(step, Watch { congestion, ..Watch::default() })]);
@@ -94,8 +87,8 @@ fn of_sweep(step: &Step, ranks: &[Endpoint], settings: &Settings) -> Vec<(Measur
     }
     let incomplete = coverage::incomplete_nodes(step, ranks, &files);
     // A rank that did not get to the end has not had its retests.
-    let has_ended = |rank: u32| files[rank as usize].is_some_and(|file| file.damage.is_none());
-    let is_cut_short = |rank: u32| settings.retest && (step.launch.is_only_a_sweep || !has_ended(rank));
+    let is_cut_short =
+        |rank: u32| settings.retest && files[rank as usize].is_none_or(|file| file.damage.is_some());
     let of_test = |&test: &Test| {
         let by_rank = files.iter().map(|file| file.map_or(&[][..], |file| &file.records)).collect();
         let recorded = Recorded { test, settings, ranks, by_rank };
