@@ -80,11 +80,11 @@ fn traffic_that_went_another_way_does_not_pass_for_the_rails() {
 #[test]
 fn a_node_whose_rails_share_one_link_is_named_though_each_is_good_alone() {
     let Some(scratch) = lab::scratch() else { return };
-    // On a busy machine, short transfers of two rails may not overlap.
+    // On a busy machine short transfers may not overlap, and of two rails one may get nearly all of the link.
     let script = format!("BRIEF='-U -B 1M -b 8'; {RUN}; slurm-lab shared-link node02 105; run run --");
-    lab::run(&scratch, LAB, &script).exits(1).says("only while all rails work");
+    lab::run(&scratch, "--nodes 4 --rails 3 --rate 100", &script).exits(1).says("only while all rails work");
     let report = scratch.report("run");
     assert_eq!(places(&report, "findings"), ["node node02"]);
     assert_eq!(report["findings"][0]["checks"], serde_json::json!(["fabric/rails_bw"]));
-    assert_eq!(measured(&scratch.rows("run"), "rails_bw", "bandwidth").len(), 16);
+    assert_eq!(measured(&scratch.rows("run"), "rails_bw", "bandwidth").len(), 24);
 }
