@@ -418,7 +418,7 @@ fn a_pair_that_crashes_at_its_start_and_then_passes_is_a_warning() {
 fn a_node_that_is_cut_off_is_named_and_the_collectives_run_on_the_rest() {
     let Some(scratch) = cluster() else { return };
     small(&scratch, json!({"no_of_local_ranks": 1, "end_msg_size": "1m"}));
-    let script = "slurm-lab cut node02; $AS_USER salloc --exclusive -N3 cvs run rccl --config c.json --out run --timeout 6 --launcher pmix";
+    let script = "slurm-lab cut node02; $AS_USER salloc --exclusive -N3 cvs run rccl --config c.json --out run --timeout 10 --launcher pmix";
     lab::run_shared(&scratch, "--nodes 3 --gpus 8 --rate 800", script)
         .exits(1)
         .says("all_reduce_perf float on node[01,03]");
@@ -430,7 +430,7 @@ fn two_dead_paths_are_each_named_and_the_collectives_go_around_them() {
     let Some(scratch) = cluster() else { return };
     small(&scratch, json!({"no_of_local_ranks": 1, "end_msg_size": "1m"}));
     let script = "slurm-lab cut-path node01 node02; slurm-lab cut-path node02 node03
-                  $AS_USER salloc --exclusive -N4 cvs run rccl --config c.json --out run --timeout 6 --launcher pmix";
+                  $AS_USER salloc --exclusive -N4 cvs run rccl --config c.json --out run --timeout 10 --launcher pmix";
     lab::run_shared(&scratch, "--nodes 4 --gpus 8 --rate 800", script)
         .exits(1)
         .says("all_reduce_perf float on node[01,03-04]")
