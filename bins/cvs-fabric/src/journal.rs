@@ -21,17 +21,7 @@ impl<'a> Journal<'a> {
 
     pub fn save(&mut self, record: Record) -> Result<()> {
         self.writer.append(&record)?;
-        match (self.ungathered.last_mut(), record) {
-            (Some(Record::Pairs(series)), Record::Pairs(more))
-                if (series.ring, series.fill, series.crowded) == (more.ring, more.fill, more.crowded) =>
-            {
-                series.peers.extend(more.peers);
-                series.gpus.extend(more.gpus);
-                series.values.extend(more.values);
-                series.cpu_wait.extend(more.cpu_wait);
-            }
-            (_, record) => self.ungathered.push(record),
-        }
+        record.add_to(&mut self.ungathered);
         Ok(())
     }
 

@@ -36,6 +36,7 @@ use anyhow::{Result, ensure};
 use cvs_judge::{Assessment, Verdict, summary};
 use cvs_model::config::ConfigFile;
 use cvs_model::ledger;
+use cvs_model::record::Record;
 use cvs_model::rundir::Run;
 use cvs_model::terminal::{self, remark, say, warn};
 use cvs_model::text::printable;
@@ -82,6 +83,10 @@ fn judge(input: &Input) -> Result<(Vec<Run>, Assessment)> {
         }
     }
     let assessment = cvs_suites::assess(&runs, &overrides);
+    // The assessment has these now, and they may be most of a run.
+    for file in runs.iter_mut().flat_map(|run| &mut run.steps).flat_map(|step| &mut step.files) {
+        file.records.retain(|record| !matches!(record, Record::Pairs(_)));
+    }
     Ok((runs, assessment))
 }
 

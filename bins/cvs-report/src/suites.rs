@@ -1,6 +1,7 @@
 //! What the view of every suite has: its tests with their statuses, and the parts and the values that did not pass.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use cvs_judge::marks::{self, Marks, Tally};
 use cvs_judge::series::{Layout, Part, Row, Series};
@@ -79,13 +80,19 @@ fn misses(assessment: &Assessment, table: &Table, suite: &str) -> Value {
     let chosen = all.enumerate().sorted_by_key(|(_, (_, (turn, row)))| (Reverse(row.status), *turn));
     let chosen =
         chosen.take(MOST_TROUBLES).sorted_by_key(|(place, (_, (_, row)))| (Reverse(row.status), *place));
-    let shown = chosen.map(|(_, (about, (_, row)))| miss(assessment, about, row)).collect_vec();
+    let mut marks = BTreeMap::new();
+    let shown = Vec::from_iter(chosen.map(|(_, (about, (_, row)))| {
+        miss(
+            marks.entry(&about.test).or_insert_with(|| Marks::of(assessment, (suite, &about.test), [])),
+            about,
+            row,
+        )
+    }));
     json!({"more": count - shown.len(), "shown": shown})
 }
 
-fn miss(assessment: &Assessment, about: &Series, row: &Row) -> Value {
+fn miss(marks: &Marks, about: &Series, row: &Row) -> Value {
     let ends = [Some(row.part), row.peer].into_iter().flatten().map(|end| &about.parts[end as usize]);
-    let marks = Marks::of(assessment, (about.suite, &about.test), []);
     let status = |end: &Part| {
         marks.after_waivers((&end.nodes, end.device.as_ref().or(about.rail.as_ref()), row.status))
     };

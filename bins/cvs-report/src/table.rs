@@ -103,17 +103,19 @@ impl Partition {
         for (step, (run, series)) in (1..).zip(&mut steps) {
             let mut rows = std::mem::take(&mut series.rows);
             // What only illustrates a step, such as the stages of a soak, goes with that step.
-            rows.retain(|row| row.class.is_some() || step == count || series.layout == Layout::Figures);
+            if step < count && series.layout != Layout::Figures {
+                rows = rows.iter().filter(|row| row.class.is_some()).collect();
+            }
             let own = numbers.split_off(..series.parts.len()).expect("each part has a number");
             let (first_condition, first_limit, rows) =
                 (conditions.len() as u32, limits.len() as u32, rows.iter());
             frame.vstack_mut_owned(DataFrame::new_infer_height(vec![
                 Column::new_scalar("run".into(), Scalar::from(*run), rows.len()),
-                indexes("part", rows.clone().map(|row| Some(own[row.part as usize]))),
+                never_null("part", rows.clone().map(|row| own[row.part as usize])),
                 indexes("peer", rows.clone().map(|row| Some(own[row.peer? as usize]))),
-                indexes("condition", rows.clone().map(|row| Some(first_condition + row.condition))),
+                never_null("condition", rows.clone().map(|row| first_condition + row.condition)),
                 indexes("limit", rows.clone().map(|row| Some(first_limit + u32::from(row.class?)))),
-                indexes("status", rows.clone().map(|row| Some(row.status as u32))),
+                never_null("status", rows.clone().map(|row| row.status as u32)),
                 column::<Float64Type>("value", rows.clone().map(|row| row.value)),
                 column::<Float32Type>("first", rows.map(|row| row.first)),
             ])?)?;
@@ -204,12 +206,16 @@ impl Partition {
     }
 }
 
+fn never_null(name: &str, values: impl Iterator<Item = u32>) -> Column {
+    UInt32Chunked::from_vec(name.into(), values.collect()).into_column()
+}
+
 fn indexes(name: &str, values: impl Iterator<Item = Option<u32>>) -> Column {
     column::<UInt32Type>(name, values)
 }
 
 fn column<T: PolarsNumericType>(name: &str, values: impl Iterator<Item = Option<T::Native>>) -> Column {
-    ChunkedArray::<T>::from_iter_options(name.into(), values).into_column()
+    ChunkedArray::<T>::from_iter(values).with_name(name.into()).into_column()
 }
 
 #[cfg(test)]

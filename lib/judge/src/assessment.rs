@@ -1,10 +1,11 @@
 //! A judged run: the one value that the terminal, JSON, CSV, JUnit and HTML all render.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use cvs_model::hostlist;
+use foldhash::{HashMap, HashMapExt};
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::fault::Fault;
 use crate::history::{Coverage, History};
 use crate::measurement::{Style, Test};
-use crate::observation::{Blame, Event, Gravity, Seen, Symptom};
+use crate::observation::{Blame, Event, Gravity, Observation, Seen, Symptom};
 use crate::subject::{Kind, Subject};
 
 /// Takes the faults out of `history`, sorted into those that are one trouble.
@@ -18,11 +18,11 @@ pub fn troubles(history: &mut History) -> Vec<Vec<Fault>> {
     put_speeds_down_to_bad_uplinks(faults, coverage);
     name_nodes_whose_every_nic_is_bad(faults, coverage);
     let failures = faults.iter().filter(|fault| fault.is_failure()).cloned().collect_vec();
-    let mut examined = HashMap::new();
-    if !faults.is_empty() {
-        let seen =
-            coverage.iter().map(|(test, seen)| (test.peer_group(), (&seen.subject.nodes[0], seen.seen)));
-        examined = seen.into_group_map();
+    let (of_faults, mut examined) =
+        (BTreeSet::from_iter(faults.iter().map(|fault| &*fault.test.key.test)), HashMap::new());
+    for own in by_test(coverage).filter(|own| of_faults.contains(&*own[0].0.key.test)) {
+        let seen = own.iter().map(|(_, seen)| (&seen.subject.nodes[0], seen.seen));
+        examined.entry(own[0].0.peer_group()).or_insert_with(Vec::new).extend(seen);
     }
     let mut troubles = Vec::new();
     for mut alike in alike(std::mem::take(faults)) {
@@ -43,6 +43,10 @@ pub fn troubles(history: &mut History) -> Vec<Vec<Fault>> {
     }
     sort_as_tested(&mut troubles, coverage);
     troubles
+}
+
+fn by_test(coverage: &Coverage) -> impl Iterator<Item = &[(Arc<Test>, Arc<Observation>)]> {
+    coverage.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0))
 }
 
 /// In the order of their keys.
@@ -114,7 +118,11 @@ fn name_nodes_whose_every_nic_is_bad(faults: &mut [Fault], coverage: &Coverage) 
     let is_of_a_nic = |test: &Test, part: &Subject| {
         part.kind == Kind::Nic && matches!(test.style, Style::Pairs | Style::Groups)
     };
-    let tested = coverage.iter().filter(|(test, seen)| is_of_a_nic(test, &seen.subject));
+    let suspects: foldhash::HashSet<_> =
+        faults.iter().flat_map(|fault| fault.place.nodes.first().cloned()).collect();
+    let tested = coverage
+        .iter()
+        .filter(|(test, seen)| is_of_a_nic(test, &seen.subject) && suspects.contains(&seen.subject.nodes[0]));
     let tested = tested.map(|(test, seen)| ((&test.key.suite, &seen.subject.nodes[0]), &seen.subject.device));
     let nic_counts = tested.unique().counts_by(|(node, _)| node);
     let trouble = |fault: &&mut Fault| {
@@ -194,7 +202,7 @@ fn compare_with_peers(alike: &mut [Fault], examined: &[(&String, Seen)], failure
 /// The first trouble of a part gives its finding the code. The user orders a tool's cases, so those go by name.
 fn sort_as_tested(troubles: &mut [Vec<Fault>], coverage: &Coverage) {
     let (mut suites, mut slots) = (HashMap::new(), HashMap::new());
-    for (index, (test, _)) in coverage.iter().enumerate() {
+    for (index, test) in by_test(coverage).map(|own| &own[0].0).enumerate() {
         suites.entry(&test.key.suite).or_insert(index);
         slots.entry(test.key.slot()).or_insert(index);
     }
@@ -242,7 +250,7 @@ mod tests {
 
     use super::*;
     use crate::speeds::Row;
-    use crate::{Better, Class, Measurement, Observation, Speeds, Tolerance, Tries, causes};
+    use crate::{Better, Class, Measurement, Speeds, Tolerance, Tries, causes};
 
     /// The findings of a sweep of 8 nodes on rail `a`, where the leaf of the first two has a slow uplink on `rail`.
     fn places(rail: &str, is_slow: impl Fn(usize, usize) -> bool) -> Vec<String> {

@@ -1,6 +1,8 @@
 //! Each node's checks, from how far the tests got with it and from the faults that stand.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 
 use crate::check::{Check, Status};
 use crate::fault::Fault;
@@ -14,20 +16,20 @@ use crate::waiver::{self, Waiver};
 #[derive(Default)]
 struct Checks<'a> {
     lists: Vec<Vec<(&'a Test, Check)>>,
-    places: HashMap<(&'a str, &'a str, String), usize>,
+    places: HashMap<(&'a str, &'a str, &'a str), usize>,
 }
 
 impl<'a> Checks<'a> {
-    fn of(&mut self, test: &'a Test, node: &str) -> &mut Vec<(&'a Test, Check)> {
+    fn of(&mut self, test: &'a Test, node: &'a str) -> &mut Vec<(&'a Test, Check)> {
         let next = self.lists.len();
-        let place = *self.places.entry((&test.key.suite, &test.key.test, node.into())).or_insert(next);
-        self.lists.resize_with(next.max(place + 1), Vec::new);
+        let place = *self.places.entry((&test.key.suite, &test.key.test, node)).or_insert(next);
+        self.lists.resize_with(next.max(place + 1), || Vec::with_capacity(1));
         &mut self.lists[place]
     }
 
     /// A fact or a GPU's complaint is a check of its own. Else a part has one check in a test: the worst.
-    fn add(&mut self, test: &'a Test, mut check: Check, is_of_a_fault: bool) {
-        let own = self.of(test, &check.node);
+    fn add(&mut self, test: &'a Test, part: &'a Subject, mut check: Check, is_of_a_fault: bool) {
+        let own = self.of(test, &part.nodes[0]);
         match test.style {
             Style::Facts => own.retain(|(of, other)| {
                 // What a later step read does not stand beside a fault that it did not clear.
@@ -105,22 +107,22 @@ pub fn of<'a>(
             ..check
         };
         waiver::apply(waivers, &mut check, seen.seen == Seen::Missing);
-        checks.add(test, check, false);
+        checks.add(test, &seen.subject, check, false);
     }
     for fault in faults.filter(|fault| fault.gravity() > Gravity::Remark) {
-        for mut check in fault.parts.iter().map(|part| of_fault(fault, part)) {
+        for part in &fault.parts {
+            let mut check = of_fault(fault, part);
             waiver::apply(waivers, &mut check, false);
-            checks.add(&fault.test, check, true);
+            checks.add(&fault.test, part, check, true);
         }
     }
     for (fault, reason) in waived.iter().filter(|(fault, _)| fault.gravity() > Gravity::Remark) {
         for part in &fault.parts {
-            checks.add(&fault.test, of_fault(fault, part).waived(reason), true);
+            checks.add(&fault.test, part, of_fault(fault, part).waived(reason), true);
         }
     }
     // A node's absence takes the place of all that it left unknown in that suite.
-    let all = Vec::from_iter(checks.lists.into_iter().flatten());
-    let absent = all.iter().filter(|(test, check)| {
+    let absent = checks.lists.iter().flatten().filter(|(test, check)| {
         test.style == Style::RollCall && ![Status::Skip, Status::Warn].contains(&check.status)
     });
     let absent = BTreeSet::from_iter(absent.map(|(test, check)| (&test.key.suite, check.node.clone())));
@@ -129,5 +131,7 @@ pub fn of<'a>(
             && check.status == Status::Unknown
             && absent.contains(&(&test.key.suite, check.node.clone()))
     };
-    all.into_iter().filter(|own| !is_told(own)).map(|(_, check)| check).collect()
+    let mut all = Vec::with_capacity(checks.lists.iter().map(Vec::len).sum());
+    all.extend(checks.lists.into_iter().flatten().filter(|own| !is_told(own)).map(|(_, check)| check));
+    all
 }

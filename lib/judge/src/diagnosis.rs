@@ -100,11 +100,15 @@ impl<'a> Case<'a> {
         self.diagnoses.push(Diagnosis { cause, explains });
     }
 
-    fn involving(&self, node: usize, way: Way) -> Vec<usize> {
-        let goes_that_way = |&index: &usize| {
+    fn each_of(&self, node: usize, way: Way) -> impl Iterator<Item = usize> {
+        let goes_that_way = move |&index: &usize| {
             way == Way::Both || (self.observations[index].from == node) == (way == Way::Sending)
         };
-        self.of_node[node].iter().copied().filter(goes_that_way).collect()
+        self.of_node[node].iter().copied().filter(goes_that_way)
+    }
+
+    fn involving(&self, node: usize, way: Way) -> Vec<usize> {
+        self.each_of(node, way).collect()
     }
 
     /// The other ends of those of a node's `indexes` that are `wanted`.
@@ -144,9 +148,7 @@ impl<'a> Case<'a> {
     fn blame_nodes_that_are_bad_with_all(&mut self) {
         let ways = |node| [Way::Both, Way::Sending, Way::Receiving].map(|way| (node, way));
         let mut candidates: Vec<_> = (0..self.of_node.len()).flat_map(ways).collect();
-        candidates.retain(|&(node, way)| {
-            self.involving(node, way).iter().all(|&index| self.observations[index].bad)
-        });
+        candidates.retain(|&(node, way)| self.each_of(node, way).all(|index| self.observations[index].bad));
         candidates.sort_by_cached_key(|&(node, way)| Reverse(self.involving(node, way).len()));
         for (node, way) in candidates {
             // One bad partner could as well be the partner's fault.
@@ -188,8 +190,10 @@ impl<'a> Case<'a> {
             let bad = case.open_bad_peers(node, Way::Both);
             bad >= 3 && 2 * bad > case.peers(node, &case.of_node[node], |index| !case.closed[index]).len()
         };
-        let suspects =
-            BTreeSet::from_iter((0..self.of_node.len()).filter(|&node| is_bad_with_most(self, node)));
+        let ends =
+            self.open_faults().flat_map(|index| [self.observations[index].from, self.observations[index].to]);
+        let mut suspects = BTreeSet::from_iter(ends);
+        suspects.retain(|&node| is_bad_with_most(self, node));
         // Suspects that work well with each other look like nodes behind a switch that we were not told of.
         let (grouped, lone): (Vec<usize>, Vec<usize>) = suspects.iter().partition(|&&node| {
             let bad = self.peers(node, &self.of_node[node], |index| self.observations[index].bad);

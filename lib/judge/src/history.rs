@@ -1,10 +1,11 @@
 //! What stands after all the steps. Only the same measurement, under limits as strict, clears a fault; a part that
 //! passes with no repair on record is intermittent; and wrong data and errors stay until a repair.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cvs_model::part::Cure;
+use foldhash::{HashMap, HashMapExt};
 use itertools::Itertools;
 use rayon::prelude::*;
 

@@ -1,6 +1,8 @@
 //! The status that a test and each of its values is shown with, so that no picture looks better than the checks.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashMapExt};
 
 use crate::assessment::Assessment;
 use crate::check::{Check, Status};

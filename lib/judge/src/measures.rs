@@ -137,8 +137,8 @@ pub fn figures(series: &Series) -> Vec<Series> {
         // A group is like only those of its size.
         let is_a_group = nodes > 1 || matches!(series.layout, Layout::Sizes | Layout::Runs);
         let group = if is_a_group { format!(" {}", counted(nodes, "node")) } else { String::new() };
-        let figures = all.entry((series.size_of(last), nodes)).or_insert_with(|| Series {
-            size_bytes: series.size_of(last),
+        let figures = all.entry((series.size_of(&last), nodes)).or_insert_with(|| Series {
+            size_bytes: series.size_of(&last),
             variant: format!("{}{group} {}", series.variant, series.setup).trim().into(),
             ..Series::new(series.suite, &series.test, &series.metric, series.unit.clone(), Layout::Figures)
         });
@@ -153,7 +153,7 @@ pub fn figures(series: &Series) -> Vec<Series> {
 pub fn of(assessment: &Assessment) -> Measures {
     let mut all = Measures::new();
     for series in assessment.all_series().flat_map(|series| figures(&series)) {
-        let values = series.rows.iter().filter_map(|row| Some((series.part(row).clone(), row.value?)));
+        let values = series.rows.iter().filter_map(|row| Some((series.part(&row).clone(), row.value?)));
         all.entry(Quantity::of(&series)).or_default().extend(values);
     }
     all
@@ -170,7 +170,7 @@ mod tests {
         let mut series = Series { is_tracked: true, ..Series::new("s", "t", "m", "MB/s", Layout::Pairs) };
         for (part, (node, values)) in sent.iter().enumerate() {
             series.parts.push(Part::new(&[node.to_string()], None, Kind::Nic));
-            series.rows.extend(values.iter().map(|&value| Row::new(part, Some(value), Status::Pass)));
+            values.iter().for_each(|&value| series.rows.push(Row::new(part, Some(value), Status::Pass)));
         }
         series
     }

@@ -53,7 +53,8 @@ pub fn diagnose(
             _ => None,
         }
     };
-    if !standings.rows().any(|row| shows(row) == Some(true)) {
+    let may_show = |row: &usize| !is_wrong_data || speeds.rows[*row].flaw.is_some();
+    if !standings.rows().filter(may_show).any(|row| shows(row) == Some(true)) {
         return;
     }
     let of_rows = speeds.rows.iter().enumerate();
@@ -71,7 +72,8 @@ pub fn diagnose(
         Vec::from_iter(speeds.parts.iter().map(|part| failed.iter().any(|own| own.overlaps(&part.subject))));
     let tells =
         |edge: &Edge| !edge.is_bad || !(has_failed[edge.from as usize] || has_failed[edge.to as usize]);
-    let mut edges = Vec::from_iter(of_rows.chain(of_legs).filter(tells));
+    let mut edges = Vec::with_capacity(speeds.rows.len());
+    edges.extend(of_rows.chain(of_legs).filter(tells));
 
     // A GPU is named where another of its node is good. Else the node is.
     if speeds.parts.iter().any(|part| part.subject.kind == Kind::Gpu) {
@@ -84,7 +86,9 @@ pub fn diagnose(
         Kind::Gpu => Subject::node(&part.subject.nodes[0]),
         _ => part.subject.clone(),
     };
-    Inquiry::new(standings, &edges, is_wrong_data, owner).explain(out);
+    let inquiry = Inquiry::new(standings, &edges, is_wrong_data, owner);
+    drop(edges);
+    inquiry.explain(out);
 }
 
 /// The parts that can be named, and what was seen between them.
@@ -93,11 +97,11 @@ struct Inquiry<'a> {
     is_wrong_data: bool,
     ends: Vec<(Subject, &'a Part)>,
     seen: Vec<Observation>,
-    /// The bad rows behind each of `seen`.
-    rows: Vec<Vec<usize>>,
+    /// The rows behind each of `seen` that is bad.
+    rows: BTreeMap<usize, Vec<usize>>,
     /// The bad rows that stay within one end, such as those between the ranks of a node.
     within: BTreeMap<usize, Vec<usize>>,
-    /// Each end's partners in a good value.
+    /// Each end's partners in a good value. Two tell all that is asked.
     good_with: Vec<Vec<usize>>,
 }
 
@@ -115,32 +119,38 @@ impl<'a> Inquiry<'a> {
                 ends.len() - 1
             })
         }));
-        let (mut between, mut within) = (BTreeMap::<_, Vec<usize>>::new(), BTreeMap::<_, Vec<usize>>::new());
+        let (mut bad, mut within) = (BTreeMap::<_, Vec<usize>>::new(), BTreeMap::<_, Vec<usize>>::new());
+        let mut seen = Vec::with_capacity(edges.len());
         for edge in edges {
-            let (from, to, bad) =
-                (end_of[edge.from as usize], end_of[edge.to as usize], edge.is_bad.then_some(edge.row));
-            if from == to {
-                bad.into_iter().for_each(|row| within.entry(from).or_default().push(row));
-                continue;
+            let (from, to) = (end_of[edge.from as usize], end_of[edge.to as usize]);
+            if from == to && edge.is_bad {
+                within.entry(from).or_default().push(edge.row);
             }
-            between.entry((from, to)).or_default().extend(bad);
-            if !standings.speeds.is_directed {
-                between.entry((to, from)).or_default().extend(bad);
+            let ways =
+                [(from, to), (to, from)].into_iter().take(if standings.speeds.is_directed { 1 } else { 2 });
+            for (from, to) in ways.filter(|_| from != to) {
+                seen.push(Observation { from, to, bad: edge.is_bad });
+                if edge.is_bad {
+                    bad.entry((from, to)).or_default().push(edge.row);
+                }
             }
         }
-        let seen = between.iter().map(|(&(from, to), rows)| Observation { from, to, bad: !rows.is_empty() });
-        let seen = seen.collect_vec();
+        seen.sort_unstable_by_key(|seen| (seen.from, seen.to, !seen.bad));
+        seen.dedup_by_key(|seen| (seen.from, seen.to));
         let mut good_with = vec![Vec::new(); ends.len()];
-        for seen in seen.iter().filter(|seen| !seen.bad) {
-            good_with[seen.from].push(seen.to);
-            good_with[seen.to].push(seen.from);
+        for (end, other) in
+            seen.iter().filter(|seen| !seen.bad).flat_map(|seen| [(seen.from, seen.to), (seen.to, seen.from)])
+        {
+            if good_with[end].len() < 2 && !good_with[end].contains(&other) {
+                good_with[end].push(other);
+            }
         }
-        let rows = between.into_values().collect();
+        let rows = seen.iter().positions(|seen| seen.bad).zip(bad.into_values()).collect();
         Inquiry { standings, is_wrong_data, ends, seen, rows, within, good_with }
     }
 
     fn rows_of(&self, explained: &[usize]) -> Vec<usize> {
-        explained.iter().flat_map(|&index| self.rows[index].iter().copied()).sorted().dedup().collect()
+        explained.iter().flat_map(|&index| self.rows[&index].iter().copied()).sorted().dedup().collect()
     }
 
     fn ends_of(&self, explained: &[usize]) -> BTreeSet<usize> {
@@ -149,7 +159,7 @@ impl<'a> Inquiry<'a> {
 
     fn are_outdone(&self) -> bool {
         self.seen.iter().any(|seen| !seen.bad)
-            && self.rows.iter().flatten().all(|&row| self.standings.is_outdone(row))
+            && self.rows.values().flatten().all(|&row| self.standings.is_outdone(row))
     }
 
     fn is_good(&self, end: usize) -> bool {
@@ -248,18 +258,19 @@ impl<'a> Inquiry<'a> {
         let (mut named, mut uplinks, mut rest) =
             (BTreeMap::new(), BTreeMap::<_, Vec<usize>>::new(), Vec::new());
         let switches = Vec::from_iter(self.ends.iter().map(|end| &end.1.switches[..]));
-        let took_part = self.ends_of(&Vec::from_iter(0..self.seen.len()));
+        let mut took_part = self.ends_of(&Vec::from_iter(self.rows.keys().copied()));
+        took_part.extend((0..self.ends.len()).filter(|&end| self.is_good(end)));
         let (mut taken, is_directed) = (BTreeSet::new(), self.standings.speeds.is_directed);
         for diagnosis::Diagnosis { cause, mut explains } in
             diagnosis::diagnose(&switches, &self.seen, self.are_outdone())
         {
             // A value with no direction is there twice.
-            explains.retain(|&index| is_directed || taken.insert(self.rows[index][0]));
+            explains.retain(|&index| is_directed || taken.insert(self.rows[&index][0]));
             let (rows, ends) = (self.rows_of(&explains), self.ends_of(&explains));
             let is_confirmed = rows.iter().any(|&row| self.is_confirmed(row));
             // One that is good with some partners may have been slow with the others only by the sweep's traffic.
             let confirmed =
-                explains.iter().filter(|&&index| self.rows[index].iter().any(|&row| self.is_confirmed(row)));
+                explains.iter().filter(|&&index| self.rows[&index].iter().any(|&row| self.is_confirmed(row)));
             let confirmed_ends = self.ends_of(&confirmed.copied().collect_vec());
             match cause {
                 _ if rows.is_empty() => {}
@@ -326,7 +337,7 @@ impl<'a> Inquiry<'a> {
         let speeds = &self.standings.speeds;
         let (mut paths, mut doubtful) = (BTreeMap::<_, Vec<usize>>::new(), BTreeMap::<_, Vec<usize>>::new());
         for index in explained {
-            let (Observation { from, to, .. }, row) = (self.seen[index], self.rows[index][0]);
+            let (Observation { from, to, .. }, row) = (self.seen[index], self.rows[&index][0]);
             let is_good_elsewhere =
                 |end: usize| self.good_with[end].iter().any(|&other| other != from + to - end);
             let (own, unordered) = (speeds.rows[row], [from.min(to), from.max(to)]);
@@ -341,7 +352,7 @@ impl<'a> Inquiry<'a> {
                         _ if is_turned => [to, from],
                         _ => [from, to],
                     };
-                    paths.entry(ends).or_default().extend(&self.rows[index]);
+                    paths.entry(ends).or_default().extend(&self.rows[&index]);
                 }
                 (_, Some(rail)) => doubtful.entry([usize::MAX, rail]).or_default().push(index),
                 _ => doubtful.entry(unordered).or_default().push(index),

@@ -1,5 +1,6 @@
 //! Judged values of one metric, whatever the suite: what every table, chart and export is made from.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use cvs_model::health::Trace;
@@ -65,7 +66,7 @@ pub struct Series {
     #[serde(skip)]
     pub conditions: Vec<Condition>,
     #[serde(skip)]
-    pub rows: Vec<Row>,
+    pub rows: Rows,
     pub limits: Vec<Limit>,
 }
 
@@ -90,7 +91,7 @@ pub struct Condition {
     pub variant: String,
 }
 
-/// Small, since 1,024 nodes give a million for each rail. The numbers index the tables of the series.
+/// The numbers index the tables of the series.
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
     pub part: u32,
@@ -103,6 +104,63 @@ pub struct Row {
     /// The first value, where a retest followed it.
     pub first: Option<f32>,
     pub status: Status,
+}
+
+/// At half the size of a row each, since 1,024 nodes give a million for each rail.
+#[derive(Clone, Debug, Default)]
+pub struct Rows {
+    all: Vec<Stored>,
+    /// By row.
+    firsts: BTreeMap<usize, f32>,
+}
+
+/// Where a row has `None`, this has the largest number, or NaN.
+#[derive(Clone, Copy, Debug)]
+struct Stored {
+    part: u32,
+    peer: u32,
+    condition: u32,
+    class: u16,
+    value: f64,
+    status: Status,
+}
+
+impl Rows {
+    pub fn push(&mut self, Row { part, peer, condition, class, value, first, status }: Row) {
+        first.inspect(|&first| _ = self.firsts.insert(self.all.len(), first));
+        let (peer, class) = (peer.unwrap_or(u32::MAX), class.unwrap_or(u16::MAX));
+        self.all.push(Stored { part, peer, condition, class, value: value.unwrap_or(f64::NAN), status });
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Row> + Clone {
+        let mut firsts = self.firsts.iter().peekable();
+        self.all.iter().enumerate().map(move |(index, own)| Row {
+            part: own.part,
+            peer: Some(own.peer).filter(|&peer| peer != u32::MAX),
+            condition: own.condition,
+            class: Some(own.class).filter(|&class| class != u16::MAX),
+            value: Some(own.value).filter(|value| !value.is_nan()),
+            first: firsts.next_if(|first| *first.0 == index).map(|first| *first.1),
+            status: own.status,
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+}
+
+impl FromIterator<Row> for Rows {
+    fn from_iter<T: IntoIterator<Item = Row>>(rows: T) -> Rows {
+        let rows = rows.into_iter();
+        let mut all = Rows { all: Vec::with_capacity(rows.size_hint().0), ..Rows::default() };
+        rows.for_each(|row| all.push(row));
+        all
+    }
 }
 
 impl Part {
@@ -144,22 +202,17 @@ impl Series {
         Series { suite, test, metric, better: unit.better(), unit, layout, ..Series::default() }
     }
 
-    /// Adds a part with one row, which is given for further details.
-    pub fn push(&mut self, part: Part, value: Option<f64>, status: Status) -> &mut Row {
+    /// Adds a part with one row.
+    pub fn push(&mut self, part: Part, value: Option<f64>, status: Status) {
+        self.rows.push(Row::new(self.parts.len(), value, status));
         self.parts.push(part);
-        self.add(Row::new(self.parts.len() - 1, value, status))
     }
 
     /// Adds a row of the last part, under a condition of its own.
-    pub fn push_under(&mut self, condition: Condition, value: Option<f64>, status: Status) -> &mut Row {
-        let row = Row::new(self.parts.len() - 1, value, status);
+    pub fn push_under(&mut self, condition: Condition, row: Row) {
+        let (part, number) = (self.parts.len() as u32 - 1, self.conditions.len() as u32);
+        self.rows.push(Row { part, condition: number, ..row });
         self.conditions.push(condition);
-        self.add(Row { condition: self.conditions.len() as u32 - 1, ..row })
-    }
-
-    fn add(&mut self, row: Row) -> &mut Row {
-        self.rows.push(row);
-        self.rows.last_mut().expect("it was just added")
     }
 
     pub fn part(&self, row: &Row) -> &Part {
@@ -185,9 +238,9 @@ impl Series {
     }
 
     /// The rows that stand for the series. Of groups those are the judged ones, and a node's total before its devices.
-    pub fn main_rows(&self) -> impl Iterator<Item = &Row> {
+    pub fn main_rows(&self) -> impl Iterator<Item = Row> {
         let is_whole = |row: &Row| self.part(row).device.is_none();
-        let has_totals = (self.layout == Layout::Groups).then(|| self.rows.iter().any(is_whole));
+        let has_totals = (self.layout == Layout::Groups).then(|| self.rows.iter().any(|row| is_whole(&row)));
         self.rows
             .iter()
             .filter(move |row| has_totals.is_none_or(|totals| row.class.is_some() && is_whole(row) == totals))
@@ -199,4 +252,23 @@ pub struct Telemetry {
     pub test: String,
     pub node: String,
     pub trace: Trace,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_come_back_as_they_went_in() {
+        let bare = Row::new(7, None, Status::Unknown);
+        let full = Row {
+            peer: Some(0),
+            condition: 3,
+            class: Some(0),
+            first: Some(1.5),
+            ..Row::new(1, Some(0.0), Status::Fail)
+        };
+        let given = [bare, full, bare, Row { first: Some(2.5), ..full }];
+        assert_eq!(format!("{:?}", Vec::from_iter(Rows::from_iter(given).iter())), format!("{given:?}"));
+    }
 }

@@ -86,12 +86,14 @@ impl Tries {
     /// With one more value. `is_last` says that it had its last chance.
     pub fn and(self, better: Better, value: f64, is_last: bool) -> Tries {
         let is_best = self.count == 0 || (!is_last && better.meets(value, self.best));
-        let (mut worst, is_better) =
-            (self.worst, |other: &f32| *other == 0.0 || better.meets(f64::from(*other), value));
-        if let Some(place) = worst.iter().position(is_better) {
-            worst[place..].rotate_right(1);
-            worst[place] = value as f32;
-        }
+        let [a, b, c] = self.worst;
+        let worst =
+            match self.worst.iter().position(|&other| other == 0.0 || better.meets(other.into(), value)) {
+                Some(0) => [value as f32, a, b],
+                Some(1) => [a, value as f32, b],
+                Some(_) => [a, b, value as f32],
+                None => [a, b, c],
+            };
         Tries {
             worst,
             first: if self.count == 0 { value } else { self.first },
@@ -443,6 +445,9 @@ impl Standings {
                 || own().any(|row| row.peer.is_none()) || own().flat_map(nodes).unique().nth(2).is_some();
             class.fixed.is_some() || (self.peers[index as usize].bound.is_some() && has_a_third())
         }));
+        if !is_judged.contains(&false) {
+            return BTreeSet::new();
+        }
         let nodes_of = |judged: bool| {
             let rows = rows.iter().filter(|row| is_judged[row.class as usize] == judged);
             BTreeSet::from_iter(rows.filter(is_between).flat_map(nodes))

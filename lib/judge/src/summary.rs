@@ -110,14 +110,14 @@ fn measured(lines: &mut Vec<String>, all: &[Cow<Series>]) {
     for (series, name) in all.iter().filter_map(|series| Some((series, name_of(series, all)?))) {
         let (mut values, unit) =
             (Vec::from_iter(series.main_rows().filter_map(|row| row.value)), &series.unit);
-        values.sort_by(f64::total_cmp);
-        let range = match values[..] {
-            [] => continue,
-            [least, .., most] if least != most => {
-                let median = figure(values[values.len() / 2]);
-                format!("{} to {} {unit}, median {median}", figure(least), figure(most))
-            }
-            [only, ..] => format!("{} {unit}", figure(only)),
+        let Some((least, most)) = values.iter().copied().minmax_by(f64::total_cmp).into_option() else {
+            continue;
+        };
+        let middle = values.len() / 2;
+        let median = *values.select_nth_unstable_by(middle, f64::total_cmp).1;
+        let range = match least == most {
+            true => format!("{} {unit}", figure(least)),
+            false => format!("{} to {} {unit}, median {}", figure(least), figure(most), figure(median)),
         };
         entries.retain(|(earlier, _)| *earlier != name);
         entries.push((name, range));
@@ -133,17 +133,17 @@ fn speeds(lines: &mut Vec<String>, all: &[Cow<Series>]) {
     // The list is cut short, and single nodes and pairs would crowd out the whole cluster.
     sweeps.sort_by_key(|series| Reverse(series.parts[0].nodes.len()));
     let entry = |series: &Cow<Series>| {
-        let speed = |(count, row): (usize, &Row)| {
-            let limit = series.bound_of(row).map(|limit| format!(" (limit {})", hundredths(limit)));
+        let speed = |(count, row): (usize, Row)| {
+            let limit = series.bound_of(&row).map(|limit| format!(" (limit {})", hundredths(limit)));
             let limit = limit.or((count == series.rows.len()).then(String::new))?;
             Some(format!(
                 "{} {} at {}{limit}",
                 hundredths(row.value?),
                 series.unit,
-                size::format(series.size_of(row)?)
+                size::format(series.size_of(&row)?)
             ))
         };
-        let speeds = (1..).zip(&series.rows).filter_map(speed).join(", ");
+        let speeds = (1..).zip(series.rows.iter()).filter_map(speed).join(", ");
         format!(
             "  {} {} on {}: {speeds}",
             series.test,

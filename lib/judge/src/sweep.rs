@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 
 use crate::check::Status;
 use crate::limit::Limit;
-use crate::series::{Condition, Layout, Part, Series};
+use crate::series::{Condition, Layout, Part, Row, Series};
 use crate::subject::Kind;
 use crate::unit::Unit;
 
@@ -59,7 +59,7 @@ impl Sweep {
             for (series, value) in all.iter_mut().zip([point.bus_bw, point.alg_bw, point.time_us]) {
                 let variant = format!("{} {}", point.variant, series.setup);
                 let condition = Condition { size_bytes: Some(point.size_bytes), variant };
-                series.push_under(condition, Some(value), point.status);
+                series.push_under(condition, Row::new(0, Some(value), point.status));
             }
         }
         for curve in self.curves.iter().filter(|curve| curve.is_judged) {
@@ -74,7 +74,10 @@ impl Sweep {
                 let (bound, source) = gate.map(|gate| (gate.limit, gate.source.clone())).unwrap_or_default();
                 series.limits.push(Limit { class: String::new(), median: None, bound, source });
                 let condition = Condition { size_bytes, variant: curve.data_type.clone() };
-                series.push_under(condition, Some(mean.bus_bw), self.status).class = Some(class);
+                series.push_under(
+                    condition,
+                    Row { class: Some(class), ..Row::new(0, Some(mean.bus_bw), self.status) },
+                );
             }
             all.push(series);
         }

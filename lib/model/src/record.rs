@@ -105,6 +105,32 @@ pub struct Pairs {
     pub cpu_wait: Vec<f32>,
 }
 
+impl Record {
+    /// Adds it to `all`. A rank saves each value as it comes, and a million of those take far less room as a few records.
+    pub fn add_to(self, all: &mut Vec<Record>) {
+        match (all.last_mut(), self) {
+            (Some(Record::Pairs(last)), Record::Pairs(more)) if last.goes_on_in(&more) => {
+                last.peers.extend(more.peers);
+                last.gpus.extend(more.gpus);
+                last.values.extend(more.values);
+                last.cpu_wait.extend(more.cpu_wait);
+            }
+            (_, record) => all.push(record),
+        }
+    }
+}
+
+impl Pairs {
+    fn goes_on_in(&self, more: &Pairs) -> bool {
+        let pass = |own: &Pairs| (own.attempt, own.control, own.repeat, own.crowded, own.fill, own.ring);
+        let is_even = |own: &Pairs| {
+            let gpus = if self.gpus.is_empty() { 0 } else { own.peers.len() };
+            [own.values.len(), own.cpu_wait.len()] == [own.peers.len(); 2] && own.gpus.len() == gpus
+        };
+        self.test == more.test && pass(self) == pass(more) && is_even(self) && is_even(more)
+    }
+}
+
 /// Messages from `peer` that did not hold what was sent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WrongData {
@@ -161,4 +187,32 @@ pub struct Trouble {
 /// A measurement to six digits, which is more than any fabric repeats and keeps the files small.
 pub fn rounded(value: f64) -> f64 {
     format!("{value:.5e}").parse().unwrap_or(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_values_of_one_pass_of_one_test_are_joined() {
+        let one =
+            |peer| Pairs { peers: vec![peer], values: vec![1.0], cpu_wait: vec![0.0], ..Pairs::default() };
+        let others = [
+            Pairs { test: "lat".into(), ..one(3) },
+            Pairs { attempt: 1, ..one(3) },
+            Pairs { control: true, ..one(3) },
+            Pairs { repeat: true, ..one(3) },
+            Pairs { crowded: true, ..one(3) },
+            Pairs { fill: Some(0), ..one(3) },
+            Pairs { ring: Some(2), ..one(3) },
+            Pairs { gpus: vec![(0, 1)], ..one(3) },
+            Pairs { values: Vec::new(), ..one(3) },
+        ];
+        for other in others {
+            let mut all = Vec::new();
+            [one(1), one(2), other, one(4)].into_iter().for_each(|own| Record::Pairs(own).add_to(&mut all));
+            let peers = |record| if let Record::Pairs(own) = record { own.peers } else { Vec::new() };
+            assert_eq!(Vec::from_iter(all.into_iter().map(peers)), [vec![1, 2], vec![3], vec![4]]);
+        }
+    }
 }

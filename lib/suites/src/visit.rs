@@ -274,7 +274,7 @@ fn add_figures(visit: &mut Visit, reader: &Reader, assessment: &Assessment) {
             let Some(peer) = peer.and_then(|peer| series.parts[peer as usize].nodes.first()) else {
                 continue;
             };
-            let part = series.part(row);
+            let part = series.part(&row);
             let Some(own) = part.nodes.first().and_then(|node| visit.nodes.get_mut(node)) else { continue };
             own.met.insert(peer.clone());
             own.leaf = part.switches.last().cloned();

@@ -175,6 +175,7 @@ fn read_step(
         let mut records = Vec::new();
         let damage = read_records(&path, &start, &mut records).err();
         let damage = damage.map(|error| format!("{} {error:#}", name_of(&path)));
+        records.shrink_to_fit();
         RankFile { node: node.clone(), rank, records, damage }
     };
     let files: Vec<RankFile> = owned.into_par_iter().map(read).collect();
@@ -189,8 +190,9 @@ fn read_step(
 
 fn read_records(path: &Path, expected: &Start, records: &mut Vec<Record>) -> Result<()> {
     let bytes = read_bytes(path)?;
-    let mut lines =
-        bytes.split(|&byte| byte == b'\n').zip(1..).filter(|(line, _)| !line.trim_ascii().is_empty());
+    let ends = memchr::memchr_iter(b'\n', &bytes).chain([bytes.len()]);
+    let lines = ends.scan(0, |start, end| Some(&bytes[std::mem::replace(start, end + 1)..end]));
+    let (mut lines, mut read) = (lines.zip(1..).filter(|(line, _)| !line.trim_ascii().is_empty()), 0);
     let (first, _) = lines.next().context("is empty")?;
     let Ok(Record::Start(start)) = serde_json::from_slice(first) else { bail!("is torn at line 1") };
     ensure!(start.run_id == expected.run_id, "belongs to another run");
@@ -200,13 +202,14 @@ fn read_records(path: &Path, expected: &Start, records: &mut Vec<Record>) -> Res
     while let Some((line, number)) = lines.next() {
         match if format == 1 { format_1::record(line) } else { serde_json::from_slice(line) } {
             Ok(Record::End { records: count }) => {
-                ensure!(count == records.len(), "has {} of its {count} records", records.len());
+                ensure!(count == read, "has {read} of its {count} records");
                 ensure!(lines.next().is_none(), "goes on after its end marker");
                 return Ok(());
             }
             Ok(Record::Start(_)) | Err(_) => bail!("is torn at line {number}"),
-            Ok(record) => records.push(record),
+            Ok(record) => record.add_to(records),
         }
+        read += 1;
     }
     bail!("has no end marker")
 }

@@ -12,7 +12,7 @@ pub const ALL_RAILS: &str = "all rails";
 
 macro_rules! tests {
     ($($test:ident $name:literal $shape:ident $carrier:ident $better:ident $about:literal)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Test {
             $(#[serde(rename = $name)] $test),*
         }

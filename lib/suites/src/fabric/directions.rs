@@ -44,32 +44,64 @@ pub struct Directions {
     pub rings: BTreeMap<u32, (BTreeSet<String>, Vec<f64>)>,
 }
 
-/// The planned directions, by sender and in the order of their receivers.
+/// The planned directions, by receiver as the records have them, and in the order of their senders.
 struct Owed(Vec<Vec<Row>>);
 
 impl Owed {
-    fn find(&self, from: u32, to: u32) -> Result<usize, usize> {
-        let (rows, if_all_pairs) = (&self.0[from as usize], (to - u32::from(to > from)) as usize);
-        match rows.get(if_all_pairs) {
-            Some(row) if row.peer == Some(to) => Ok(if_all_pairs),
-            _ => rows.binary_search_by_key(&Some(to), |row| row.peer),
+    fn new(sites: &Sites, &Recorded { test, settings, ranks, .. }: &Recorded) -> Owed {
+        let (mut senders, mut turns) = (vec![Vec::new(); sites.endpoints.len()], ((0, 0), Vec::new()));
+        for (of_a, of_b) in
+            pairing::pairs(test, settings, ranks).into_iter().map(|(a, b)| (sites.of(a), sites.of(b)))
+        {
+            if turns.0 != (of_a.len(), of_b.len()) {
+                turns = ((of_a.len(), of_b.len()), settings.gpu_pairs(test, of_a.len(), of_b.len()));
+            }
+            for (own, theirs) in &turns.1 {
+                senders[(of_a.start + own) as usize].push(of_b.start + theirs);
+                senders[(of_b.start + theirs) as usize].push(of_a.start + own);
+            }
         }
-    }
-
-    fn tries(&self, from: u32, to: u32) -> Option<Tries> {
-        Some(self.0[from as usize][self.find(from, to).ok()?].tries).filter(|tries| tries.count > 0)
+        let rows_of = |(to, mut senders): (u32, Vec<u32>)| {
+            senders.sort_unstable();
+            senders.dedup();
+            senders.iter().map(|&part| Row { part, peer: Some(to), ..Row::default() }).collect()
+        };
+        Owed((0..).zip(senders).map(rows_of).collect())
     }
 
     /// The way back is owed too, except in a ring.
     fn row(&mut self, from: u32, to: u32, is_a_ring: bool) -> &mut Row {
-        let index = self.find(from, to).unwrap_or_else(|index| {
-            self.0[from as usize].insert(index, Row { part: from, peer: Some(to), ..Row::default() });
+        let place = find(&self.0[to as usize], (from, to), |row| row.part);
+        let index = place.unwrap_or_else(|index| {
+            self.0[to as usize].insert(index, Row { part: from, peer: Some(to), ..Row::default() });
             if !is_a_ring {
                 self.row(to, from, true);
             }
             index
         });
-        &mut self.0[from as usize][index]
+        &mut self.0[to as usize][index]
+    }
+
+    /// By sender, and then by receiver.
+    fn into_rows(self) -> Vec<Row> {
+        let mut next = vec![0; self.0.len() + 1];
+        self.0.iter().flatten().for_each(|row| next[row.part as usize + 1] += 1);
+        (1..next.len()).for_each(|part| next[part] += next[part - 1]);
+        let mut rows = vec![Row::default(); next[self.0.len()]];
+        for row in self.0.into_iter().flatten() {
+            rows[next[row.part as usize]] = row;
+            next[row.part as usize] += 1;
+        }
+        rows
+    }
+}
+
+/// Among those that one site has with others, in their order, the one with `other`.
+fn find<T>(all: &[T], (other, own): (u32, u32), other_of: impl Fn(&T) -> u32) -> Result<usize, usize> {
+    let if_all_pairs = (other - u32::from(other > own)) as usize;
+    match all.get(if_all_pairs) {
+        Some(one) if other_of(one) == other => Ok(if_all_pairs),
+        _ => all.binary_search_by_key(&other, other_of),
     }
 }
 
@@ -77,20 +109,7 @@ impl Directions {
     pub fn read(recorded: &Recorded) -> (Directions, Speeds) {
         let &Recorded { test, settings, ranks, .. } = recorded;
         let (sites, is_a_ring) = (Sites::new(test, ranks), test.shape() == Shape::Rings);
-        // Inserting a million rows one by one would take a quarter of the report's time.
-        let mut receivers = vec![Vec::new(); sites.endpoints.len()];
-        for (a, b) in pairing::pairs(test, settings, ranks) {
-            let (of_a, of_b) = (sites.of(a), sites.of(b));
-            for (own, theirs) in settings.gpu_pairs(test, of_a.len(), of_b.len()) {
-                receivers[(of_a.start + own) as usize].push(of_b.start + theirs);
-                receivers[(of_b.start + theirs) as usize].push(of_a.start + own);
-            }
-        }
-        let rows_of = |(part, receivers): (u32, Vec<u32>)| {
-            let row = |to| Row { part, peer: Some(to), ..Row::default() };
-            receivers.into_iter().sorted_unstable().dedup().map(row).collect()
-        };
-        let mut owed = Owed((0..).zip(receivers).map(rows_of).collect());
+        let mut owed = Owed::new(&sites, recorded);
         let mut directions = Directions { test, sites, wrong: BTreeMap::new(), rings: BTreeMap::new() };
         let (Directions { sites, wrong, rings, .. }, mut controls) = (&mut directions, Vec::new());
         let (mut repeats, mut ring_links) = (BTreeMap::<_, Repeat>::new(), Vec::new());
@@ -151,7 +170,7 @@ impl Directions {
                 _ => {}
             }
         }
-        let mut speeds = directions.speeds(recorded, &owed);
+        let mut speeds = directions.speeds(recorded, owed);
         let place = |ends| speeds.rows.binary_search_by_key(&ends, Row::ends).ok();
         let with_rows = |values: Vec<(_, f64)>| {
             values.into_iter().filter_map(|(ends, value)| Some((place(ends)?, value))).collect_vec()
@@ -194,17 +213,36 @@ impl Directions {
         turns.into_values().collect()
     }
 
-    fn speeds(&self, recorded: &Recorded, owed: &Owed) -> Speeds {
+    fn speeds(&self, recorded: &Recorded, owed: Owed) -> Speeds {
         let (test, sites, settings) = (self.test, &self.sites, recorded.settings);
         let part = |site: &Endpoint| {
             let gpu = || Subject::device(Kind::Gpu, &site.node, site.device.as_deref());
             let subject = if test.uses_gpus() { gpu() } else { recorded.nic_of(&site.node) };
             Part { subject, label: site.to_string(), switches: site.switches.clone(), rail: None }
         };
-        let (mut rows, links) = (owed.0.concat(), hardware::expected_links(&sites.endpoints));
+        // A hiccup in the sweep of the best pair would otherwise lower the bar for all.
+        let has_a_tolerance = settings.limits.tolerance(test).is_some();
+        let value = |row: &Row| if has_a_tolerance { row.tries.best } else { row.tries.first };
+        // When both directions run at once and share a bottleneck, one ends early and reads up to twice the rate
+        // that the pair kept up, so the slower counts for both.
+        let has_run_at_once = |row: &&Row| row.tries.count > 0 && settings.is_simultaneous(test);
+        let received =
+            owed.0.iter().map(|own| own.iter().filter(has_run_at_once).map(|row| (row.part, value(row))));
+        let received = received.map(Vec::from_iter).collect_vec();
+        let (mut rows, links) = (owed.into_rows(), hardware::expected_links(&sites.endpoints));
         let rates = links.iter().map(|link| gbit_per_s(link) as u32).collect_vec();
-        let is_ahead =
-            |site: u32| gbit_per_s(&sites.endpoints[site as usize].nic_link()) as u32 > rates[site as usize];
+        let are_ahead = sites
+            .endpoints
+            .iter()
+            .zip(&rates)
+            .map(|(site, &rate)| gbit_per_s(&site.nic_link()) as u32 > rate);
+        let are_ahead = are_ahead.collect_vec();
+        let nodes = numbered(sites.endpoints.iter().map(|site| &site.node));
+        let likenesses = numbered(
+            (0..)
+                .zip(&sites.endpoints)
+                .map(|(site, own)| (&own.switches, rates[site as usize], sites.gpu(site))),
+        );
         let class_of = |from: u32, to: u32| {
             let (gpus, rate) =
                 ((sites.gpu(from), sites.gpu(to)), rates[from as usize].min(rates[to as usize]));
@@ -222,25 +260,31 @@ impl Directions {
             // A GPU's place in its node decides how far it is from the NIC.
             (distance, gpus)
         };
-        let (mut classes, has_a_tolerance) = (BTreeMap::new(), settings.limits.tolerance(test).is_some());
-        for row in &mut rows {
-            let ((from, to), count) = (row.ends(), classes.len() as u32);
-            let (number, samples) = classes.entry(class_of(from, to)).or_insert_with(|| (count, Vec::new()));
-            row.class = *number;
-            // A hiccup in the sweep of the best pair would otherwise lower the bar for all.
-            let value = |tries: Tries| if has_a_tolerance { tries.best } else { tries.first };
-            // When both directions run at once and share a bottleneck, one ends early and reads up to twice the rate
-            // that the pair kept up, so the slower counts for both.
-            let back = settings.is_simultaneous(test).then(|| owed.tries(to, from)).flatten();
-            let sample = back.map_or(value(row.tries), |back| value(back).min(value(row.tries)));
-            // Two nodes with faster ports than the others are no measure of those.
-            let counts = row.tries.count > 0 && !(is_ahead(from) && is_ahead(to));
-            samples.extend(counts.then_some((from, to, sample)));
+        let (mut classes, mut samples) = (BTreeMap::new(), Vec::new());
+        let likeness = |row: &Row| {
+            let [from, to] = <[u32; 2]>::from(row.ends()).map(|end| end as usize);
+            (likenesses[from], likenesses[to], nodes[from] == nodes[to])
+        };
+        for alike in rows.chunk_by_mut(|a, b| likeness(a) == likeness(b)) {
+            let ((from, to), count) = (alike[0].ends(), classes.len() as u32);
+            let number = *classes.entry(class_of(from, to)).or_insert(count);
+            samples.resize_with(classes.len(), Vec::new);
+            for row in alike {
+                let (from, to) = row.ends();
+                let own = &received[from as usize];
+                let back = find(own, (to, from), |back| back.0).map_or(f64::INFINITY, |index| own[index].1);
+                // Two nodes with faster ports than the others are no measure of those.
+                if row.tries.count > 0 && !(are_ahead[from as usize] && are_ahead[to as usize]) {
+                    samples[number as usize].push((from, to, value(row).min(back)));
+                }
+                row.class = number;
+            }
         }
         let mut speeds = limits::speeds(settings);
         // The classes were numbered as they came, and are listed by distance.
         let mut places = vec![0; classes.len()];
-        for ((distance, gpus), (number, samples)) in classes {
+        for ((distance, gpus), number) in classes {
+            let samples = std::mem::take(&mut samples[number as usize]);
             places[number as usize] = speeds.classes.len() as u32;
             let link = match distance {
                 Distance::SameNode => None,
@@ -329,6 +373,12 @@ fn class(test: Test, settings: &Settings, distance: Distance, (from, to): (u32, 
         tolerance.factor = None;
     }
     class
+}
+
+/// Equal ones get the same number.
+fn numbered<T: Ord>(all: impl Iterator<Item = T>) -> Vec<usize> {
+    let mut numbers = BTreeMap::new();
+    all.enumerate().map(|(index, own)| *numbers.entry(own).or_insert(index)).collect()
 }
 
 fn gbit_per_s(link: &Option<NicLink>) -> f64 {

@@ -1,6 +1,6 @@
 //! From the records of each sweep to one measurement a test.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use cvs_judge::speeds::Row;
@@ -10,8 +10,9 @@ use cvs_judge::{
 };
 use cvs_model::plan::{Endpoint, Launch};
 use cvs_model::record::Record;
-use cvs_model::rundir::Step;
+use cvs_model::rundir::{RankFile, Step};
 use cvs_model::text::figure;
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::catalogue::{ALL_RAILS, SUITE, Shape, Test};
@@ -30,39 +31,79 @@ use crate::observed::{self, LAUNCH, Observed, Results};
 /// A rail below this share of the others is slow.
 const LEAST_OF_OTHER_RAILS: f64 = 0.8;
 
+/// The launches of one sweep, as one step.
+struct Sweep<'a> {
+    step: &'a Step,
+    ranks: &'a [Endpoint],
+    settings: Settings,
+    /// By rank.
+    files: Vec<Option<&'a RankFile>>,
+    incomplete: HashMap<&'a str, String>,
+}
+
 /// Takes the steps oldest first.
 pub fn observe(steps: &[&Step], config: Option<&Config>) -> Results {
     let chains = results::chains(steps);
-    let of_sweeps = Vec::from_par_iter(chains.par_iter().map(|chain| {
-        let merged = (chain.len() > 1).then(|| results::merged(chain)).flatten();
-        let step = merged.as_ref().unwrap_or(chain[0]);
-        let mut settings: Settings = observed::settings_of(step)?;
-        if let Some(config) = config {
-            settings.limits = config.over(Settings::default()).limits;
-        }
-        settings.rail = step.launch.rail.clone().filter(|rail| rail != ALL_RAILS).or(settings.rail);
-        Some(of_sweep(step, &step.plan.as_ref()?.endpoints, &settings))
-    }));
-    let (mut observed, mut rails) = (Observed::new(), BTreeMap::new());
-    for (chain, measurements) in chains.iter().zip(of_sweeps) {
-        if measurements.is_none() {
+    let merged =
+        Vec::from_par_iter(chains.par_iter().map(|chain| results::merged(chain.get(1).map(|_| chain)?)));
+    let sweeps = chains
+        .par_iter()
+        .zip(&merged)
+        .map(|(chain, own)| Sweep::new(own.as_ref().unwrap_or(chain[0]), config));
+    let sweeps = Vec::from_par_iter(sweeps);
+    let tests_of = |sweep| Sweep::tests(sweep, true).map(|test| (test, Sweep::rail(sweep, test)));
+    let pairwise = sweeps.iter().flatten().flat_map(tests_of).unique().collect_vec();
+    // A test's values on one rail may be a million, so each is judged and put away before the next is read.
+    let of_pairs =
+        Vec::from_par_iter(pairwise.into_par_iter().with_max_len(1).map(|own| judge_pairs(&sweeps, own)));
+
+    let mut observed = Observed::new();
+    for (chain, sweep) in chains.iter().zip(&sweeps) {
+        let Some(sweep) = sweep else {
             observed.settings::<Settings>(chain[chain.len() - 1]);
-        }
-        for (measurement, shown) in measurements.into_iter().flatten() {
-            if let (Test::Bandwidth, Some(rail), Some((speeds, _))) =
-                (shown.test, &measurement.test.key.rail, &measurement.speeds)
-            {
-                // The user's limit says what a rail is meant to reach.
-                let level =
-                    level_of(speeds).filter(|_| shown.settings.limits.fixed(Test::Bandwidth).is_none());
-                rails.insert(rail.clone(), (measurement.test.key.load.clone(), level));
-            }
+            continue;
+        };
+        for (measurement, shown) in sweep.tests(false).map(|test| sweep.measurement(test)) {
             observed.add(measurement, shown);
         }
+        let rails = sweep.tests(true).map(|test| sweep.rail(test)).unique();
+        rails
+            .filter(|_| sweeps.iter().any(Option::is_none))
+            .for_each(|rail| observed.add(launched(sweep, rail), None));
     }
-    observed.add(whole_rails(rails), None);
+    let (mut all, mut levels) = (Results::default(), BTreeMap::new());
+    for (results, level) in of_pairs {
+        all.absorb(results);
+        levels.extend(level);
+    }
+    observed.add(whole_rails(levels), None);
     never_launched(steps).for_each(|measurement| observed.add(measurement, None));
-    observed.judge(steps.iter().flat_map(|step| snapshots(step)).collect(), show::show)
+    all.absorb(observed.judge(steps.iter().flat_map(|step| snapshots(step)).collect(), show::show));
+    all
+}
+
+/// One test on one rail, in all sweeps. For bandwidth it also gives the rail's latest load and level.
+fn judge_pairs(sweeps: &[Option<Sweep>], (test, rail): (Test, Option<&str>)) -> (Results, Levels) {
+    let (mut observed, mut levels) = (Observed::new(), Levels::new());
+    for sweep in
+        sweeps.iter().flatten().filter(|own| own.settings.tests.contains(&test) && own.rail(test) == rail)
+    {
+        let (measurement, shown) = sweep.measurement(test);
+        if let (Test::Bandwidth, Some(rail), Some((speeds, _))) = (test, rail, &measurement.speeds) {
+            // The user's limit says what a rail is meant to reach.
+            let level = level_of(speeds).filter(|_| sweep.settings.limits.fixed(test).is_none());
+            levels.insert(rail.into(), (measurement.test.key.load.clone(), level));
+        }
+        observed.add(measurement, shown);
+    }
+    (observed.judge(Vec::new(), show::show), levels)
+}
+
+/// It takes the place of an earlier launch on the rail that did not start.
+fn launched(sweep: &Sweep, rail: Option<&str>) -> Measurement<'static> {
+    let mut launch = Measurement::new(SUITE, LAUNCH, Style::Launches, &sweep.step.launch);
+    (launch.test.key.case, launch.test.key.rail) = (LAUNCH.into(), rail.map(String::from));
+    launch.with(sweep.step.launch.nodes.iter().map(|node| Observation::of_node(node, Seen::Covered, "")))
 }
 
 fn snapshots(step: &Step) -> Vec<Measurement<'static>> {
@@ -80,24 +121,50 @@ fn snapshots(step: &Step) -> Vec<Measurement<'static>> {
     all
 }
 
-fn of_sweep(step: &Step, ranks: &[Endpoint], settings: &Settings) -> Vec<(Measurement<'static>, Arc<Shown>)> {
-    let mut files = vec![None; ranks.len()];
-    for file in step.files.iter().filter(|file| results::is_planned(file, ranks)) {
-        files[file.rank as usize] = Some(file);
+impl<'a> Sweep<'a> {
+    /// `None` if it left no plan.
+    fn new(step: &'a Step, config: Option<&Config>) -> Option<Sweep<'a>> {
+        let (mut settings, ranks): (Settings, _) =
+            (observed::settings_of(step)?, &step.plan.as_ref()?.endpoints);
+        if let Some(config) = config {
+            settings.limits = config.over(Settings::default()).limits;
+        }
+        settings.rail = step.launch.rail.clone().filter(|rail| rail != ALL_RAILS).or(settings.rail);
+        let mut files = vec![None; ranks.len()];
+        for file in step.files.iter().filter(|file| results::is_planned(file, ranks)) {
+            files[file.rank as usize] = Some(file);
+        }
+        Some(Sweep {
+            step,
+            ranks,
+            settings,
+            incomplete: coverage::incomplete_nodes(step, ranks, &files),
+            files,
+        })
     }
-    let incomplete = coverage::incomplete_nodes(step, ranks, &files);
-    // A rank that did not get to the end has not had its retests.
-    let is_cut_short =
-        |rank: u32| settings.retest && files[rank as usize].is_none_or(|file| file.damage.is_some());
-    let of_test = |&test: &Test| {
+
+    fn tests(&self, is_pairwise: bool) -> impl Iterator<Item = Test> {
+        self.settings.tests.iter().copied().filter(move |test| test.is_pairwise() == is_pairwise)
+    }
+
+    fn rail(&self, test: Test) -> Option<&str> {
+        self.settings.rail_of(test)
+    }
+
+    fn measurement(&self, test: Test) -> (Measurement<'static>, Arc<Shown>) {
+        let Sweep { step, ranks, settings, files, incomplete } = self;
+        // A rank that did not get to the end has not had its retests.
+        let is_cut_short =
+            |rank: u32| settings.retest && files[rank as usize].is_none_or(|file| file.damage.is_some());
         let by_rank = files.iter().map(|file| file.map_or(&[][..], |file| &file.records)).collect();
         let recorded = Recorded { test, settings, ranks, by_rank };
         let style = if test.is_pairwise() { Style::Pairs } else { Style::Groups };
         let mut measurement = Measurement::new(SUITE, test.name(), style, &step.launch);
         let (values, speeds) = if test.is_pairwise() {
             let (directions, mut speeds) = Directions::read(&recorded);
+            let has_any = (0..ranks.len() as u32).any(is_cut_short);
             let is_cut_short = |site: u32| is_cut_short(directions.sites.rank(site));
-            for row in speeds.rows.iter_mut().filter(|row| row.tries.count == 1) {
+            for row in speeds.rows.iter_mut().take_while(|_| has_any).filter(|row| row.tries.count == 1) {
                 row.is_unconfirmed = is_cut_short(row.part) || row.peer.is_some_and(is_cut_short);
             }
             (Values::Directions(directions), speeds)
@@ -117,14 +184,13 @@ fn of_sweep(step: &Step, ranks: &[Endpoint], settings: &Settings) -> Vec<(Measur
         key.load = format!("{} {}", settings.load(test).bytes, show::variant(test, settings));
         measurement.test.how_to_limit = "--limit TEST=VALUE, or fabric.limits".into();
         measurement.test.uses = Uses { nics: test.shape() != Shape::Nodes, gpus: test.uses_gpus() };
-        measurement.observations = coverage.observe(step, &speeds, &incomplete);
+        measurement.observations = coverage.observe(step, &speeds, incomplete);
         measurement.events.extend(coverage.failed_devices());
         let shown = Arc::new(Shown { test, settings: settings.clone(), values });
         let own = shown.clone();
         measurement.set_speeds(speeds, move |standings, miss| describe(&own, standings, miss));
         (measurement, shown)
-    };
-    settings.tests.iter().map(of_test).collect()
+    }
 }
 
 fn describe(Shown { test, settings, values }: &Shown, standings: &Standings, miss: &Miss) -> Event {
@@ -152,6 +218,9 @@ struct Level {
     median: f64,
 }
 
+/// By rail, with the load.
+type Levels = BTreeMap<String, (String, Option<Level>)>;
+
 fn level_of(speeds: &Speeds) -> Option<Level> {
     let nodes = Subject::spanning(Kind::Cluster, speeds.parts.iter().map(|part| &part.subject));
     speeds.classes.iter().rev().find_map(|class| {
@@ -163,7 +232,7 @@ fn level_of(speeds: &Speeds) -> Option<Level> {
 }
 
 /// A rail that is slow on every node sets its own median, and shows only beside the others of its line rate.
-fn whole_rails(rails: BTreeMap<String, (String, Option<Level>)>) -> Measurement<'static> {
+fn whole_rails(rails: Levels) -> Measurement<'static> {
     let mut speeds = Speeds::default();
     for (work, level) in rails.into_values().filter_map(|(load, level)| Some((load, level?))) {
         let tolerance = Some(Tolerance::of(LEAST_OF_OTHER_RAILS));

@@ -136,24 +136,31 @@ pub(super) fn note(test: Test, settings: &Settings, series: &Series) -> Option<S
         Pairing::Full => format!("The retest of {}", hostlist::fold(&settings.focus)),
     };
     let measured = series.rows.iter().filter_map(|row| row.value.and(Some([row.part, row.peer?])));
-    let measured = Vec::from_iter(measured.map(|ends| ends.map(|end| &series.parts[end as usize])));
+    let (mut took_part, mut crossed) = (vec![false; series.parts.len()], vec![false; series.parts.len()]);
+    let measured = measured.map(|ends| ends.map(|end| end as usize)).inspect(|&[from, to]| {
+        for end in [from, to] {
+            took_part[end] = true;
+            crossed[end] |= series.parts[from].switches != series.parts[to].switches;
+        }
+    });
+    let measured = measured.count();
+    let among = |chosen: Vec<bool>| series.parts.iter().zip(chosen).filter(|own| own.1).map(|own| own.0);
     let nodes = |endpoints: &mut dyn Iterator<Item = &Part>| {
         BTreeSet::from_iter(endpoints.map(|endpoint| &endpoint.nodes)).len()
     };
     let leaves = |endpoints: &mut dyn Iterator<Item = &Part>| {
         BTreeSet::from_iter(endpoints.filter_map(|endpoint| endpoint.switches.last())).len()
     };
-    let mut across = measured.iter().filter(|[from, to]| from.switches != to.switches).flatten().copied();
     let uplinks = match leaves(&mut series.parts.iter()) {
         0 | 1 => "no known uplink".into(),
-        all => format!("the uplinks of {} of {all} leaves", leaves(&mut across)),
+        all => format!("the uplinks of {} of {all} leaves", leaves(&mut among(crossed))),
     };
     let directions = series.parts.len() * series.parts.len().saturating_sub(1);
-    (measured.len() < directions).then(|| format!(
+    (measured < directions).then(|| format!(
         "{what} measured the {} of {} of {directions} directions, covering {} of {} nodes and {uplinks}. A slow path elsewhere would not show.",
         if test.uses_gpus() { test.name() } else { test.metric() },
-        measured.len(),
-        nodes(&mut measured.iter().flatten().copied()),
+        measured,
+        nodes(&mut among(took_part)),
         nodes(&mut series.parts.iter()),
     ))
 }

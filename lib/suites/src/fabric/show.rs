@@ -98,8 +98,7 @@ fn part(label: &str, nodes: &[String], device: Option<&String>) -> Part {
 fn push(series: &mut Series, part: Part, group: &str, row: Row) {
     series.parts.push(part);
     let variant = format!("{} {group}", series.variant);
-    let own = series.push_under(Condition { size_bytes: series.size_bytes, variant }, None, row.status);
-    *own = Row { part: own.part, condition: own.condition, ..row };
+    series.push_under(Condition { size_bytes: series.size_bytes, variant }, row);
 }
 
 /// Adds a value that is not judged.
@@ -201,7 +200,7 @@ impl Shown {
         let sums = series.rows.iter().zip(own).filter(|_| has_sums);
         let sums = sums.map(|(row, (_, own))| Row {
             value: row.value.map(|mean| mean * own.latest().len() as f64),
-            ..*row
+            ..row
         });
         let (metric, rows) = (format!("{}_sum", series.metric), sums.collect());
         [series.clone(), Series { metric, layout: Layout::Sums, is_tracked: false, rows, ..series }]

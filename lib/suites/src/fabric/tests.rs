@@ -97,7 +97,10 @@ fn a_value_that_a_retest_clears_passes_and_both_are_kept() {
     let assessment = judged(&[&bandwidth(4, n1_reads(&[50.0, 99.0]))]);
     assert_eq!((assessment.verdict(), assessment.warnings.len()), (Verdict::Pass, 0));
     assert_eq!(
-        (assessment.series[0].rows[0].first, assessment.series[0].rows[0].value),
+        (
+            assessment.series[0].rows.iter().next().unwrap().first,
+            assessment.series[0].rows.iter().next().unwrap().value
+        ),
         (Some(50.0), Some(99.0))
     );
 }

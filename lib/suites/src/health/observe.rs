@@ -221,7 +221,8 @@ fn show(fleet: &Fleet, all: Vec<(Shown, Judged)>, out: &mut Assessment) {
         }
     }
     for Table { mut series, .. } in tables.into_values() {
-        series.rows.iter_mut().for_each(|row| row.class = series.limits.first().map(|_| 0));
+        series.rows =
+            series.rows.iter().map(|row| Row { class: series.limits.first().map(|_| 0), ..row }).collect();
         out.series.push(series);
     }
     out.notes.extend(misfits.into_iter().map(|model| {

@@ -215,8 +215,9 @@ fn pbqts_all_to_all_lines_are_links() {
     let line = "[RESULT] [1.0] [act] a2a-p2p-bandwidth[ 1/56] [GPU:: 2 - 42 - 0000:05:00.0] [GPU:: 3 - 43 - 0000:15:00.0] 48.500 GBps";
     let assessment = of_rvs("pbqt", &[line], "PASS", 0);
     let series = assessment.series.iter().find(|series| series.metric == "link_bw").unwrap();
-    let peer = &series.parts[series.rows[0].peer.unwrap() as usize];
-    assert_eq!((peer.device.as_deref(), series.rows[0].value), (Some("0000:15:00.0"), Some(48.5)));
+    let first = series.rows.iter().next().unwrap();
+    let peer = &series.parts[first.peer.unwrap() as usize];
+    assert_eq!((peer.device.as_deref(), first.value), (Some("0000:15:00.0"), Some(48.5)));
 }
 
 #[test]

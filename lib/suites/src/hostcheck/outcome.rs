@@ -131,8 +131,8 @@ impl Outcome {
     /// Adds it to a measurement, as an observation or as an event. `usual` is the check's advice.
     pub fn tell(self, node: &str, trouble: Trouble, usual: &str, measurement: &mut Measurement) {
         let Outcome { status, detail, found, device, advice, lasts, has_one_cause, .. } = self;
-        let subject =
-            device.map_or(Subject::node(node), |(kind, name)| Subject::device(kind, node, Some(&name)));
+        let subject = device
+            .map_or_else(|| Subject::node(node), |(kind, name)| Subject::device(kind, node, Some(&name)));
         let seen = match status {
             Status::Pass => Seen::Whole,
             Status::Skip | Status::Waived => Seen::NotApplicable,

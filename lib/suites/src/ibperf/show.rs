@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::slice::from_ref;
 use std::sync::Arc;
 
-use cvs_judge::series::{Condition, Layout, Part, Series};
+use cvs_judge::series::{Condition, Layout, Part, Row, Series};
 use cvs_judge::{Assessment, Judged, Kind, Limit, Seen, Status};
 use itertools::Itertools;
 
@@ -190,8 +190,9 @@ impl<'a> Table<'a> {
                 if value.is_some() || layout == Layout::Nics || (metric == judged && run.values.is_empty()) {
                     series.parts.extend(run.peer.map(part));
                     let peer = run.peer.map(|_| series.parts.len() as u32 - 1);
-                    let row = series.push(part(run.nic), value, run.status);
-                    (row.peer, row.condition) = (peer, run.in_gpu_memory.into());
+                    let row = Row::new(series.parts.len(), value, run.status);
+                    series.parts.push(part(run.nic));
+                    series.rows.push(Row { peer, condition: run.in_gpu_memory.into(), ..row });
                 }
             }
             series

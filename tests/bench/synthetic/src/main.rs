@@ -28,6 +28,9 @@ struct Flags {
     /// A few partners for each node, and not all pairs
     #[arg(long)]
     quick: bool,
+    /// A line for each value, as ranks write them, and not one for each test
+    #[arg(long)]
+    by_the_value: bool,
     /// Plant no fault
     #[arg(long)]
     healthy: bool,
@@ -142,15 +145,16 @@ fn rail(
                 _ if rank / LEAF == peer as usize / LEAF => 1.9,
                 _ => 3.1,
             };
-            let values =
-                peers.iter().map(|peer| rounded(value(peer) * random.random_range(0.98..1.02))).collect();
-            writer.append(&Record::Pairs(Pairs {
-                test: test.name().into(),
-                cpu_wait: vec![0.0; peers.len()],
-                peers: peers.clone(),
-                values,
-                ..Pairs::default()
-            }))?;
+            for peers in peers.chunks(if flags.by_the_value { 1 } else { usize::MAX }) {
+                let noisy = |peer| rounded(value(peer) * random.random_range(0.98..1.02));
+                writer.append(&Record::Pairs(Pairs {
+                    test: test.name().into(),
+                    cpu_wait: vec![0.0; peers.len()],
+                    peers: peers.into(),
+                    values: peers.iter().map(noisy).collect(),
+                    ..Pairs::default()
+                }))?;
+            }
         }
         writer.finish()?;
     }
