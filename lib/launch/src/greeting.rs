@@ -18,6 +18,7 @@ const MARK: &str = "@cvs-heard ";
 const SMALL: usize = 64;
 /// Each that fails costs a time-out.
 const MOST_LAUNCHES: usize = 40;
+const TRIES_FOR_TWO_GREETINGS: usize = 3;
 
 /// The ranks that `rank` greets, and that greet it.
 pub fn peers(rank: u32, ranks: u32) -> BTreeSet<u32> {
@@ -106,10 +107,11 @@ pub fn find_dead_paths(
     }
     let nodes = &nodes;
     let mut dead = BTreeSet::from_iter(nodes.iter().sorted().array_combinations());
+    let joins_all = |heard: &Heard| heard.groups().first().is_some_and(|group| group.len() == nodes.len());
+    // A launch may break by chance, and then says nothing of any path.
+    let mut greetings = (0..TRIES_FOR_TWO_GREETINGS).map_while(|_| greet(nodes)).filter(joins_all);
     for _ in 0..2 {
-        let joins_all =
-            |heard: &Heard| heard.groups().first().is_some_and(|group| group.len() == nodes.len());
-        let Some(heard) = greet(nodes).filter(joins_all) else { return Vec::new() };
+        let Some(heard) = greetings.next() else { return Vec::new() };
         let links = heard.links();
         dead.retain(|pair| !links.contains(pair));
         if dead.is_empty() {
@@ -220,18 +222,18 @@ mod tests {
 
     #[test]
     fn a_dead_path_is_named_by_its_ends_if_it_stays_dead() {
-        let ends = |dead_in_each_launch: [&[(u32, u32)]; 2]| {
+        let ends = |dead_in_each_launch: &[&[(u32, u32)]]| {
             let (nodes, mut launches) =
-                (Vec::from_iter((0..6).map(|number| number.to_string())), dead_in_each_launch.into_iter());
+                (Vec::from_iter((0..6).map(|number| number.to_string())), dead_in_each_launch.iter());
             let absences = find_dead_paths(&nodes, &BTreeSet::new(), |set| {
                 launches.next().map(|dead| greetings(set, |from, to| !dead.contains(&(from, to))))
             });
             Vec::from_iter(absences.iter().map(|absence| absence.nodes.join(",")))
         };
-        assert_eq!(ends([&[(4, 1)]; 2]), ["1,4"]);
-        assert_eq!(ends([&[(0, 1), (2, 1), (4, 5)]; 2]), ["0,1", "1,2", "4,5"]);
-        assert_eq!(ends([&[(4, 1)], &[(2, 3)]]), [""; 0]);
-        assert_eq!(ends([&[(0, 1), (0, 2), (0, 3), (0, 4), (0, 5)]; 2]), [""; 0], "it is cut off");
+        assert_eq!(ends(&[&[(4, 1)][..]; 2]), ["1,4"]);
+        assert_eq!(ends(&[&[(0, 1), (2, 1), (4, 5)][..]; 2]), ["0,1", "1,2", "4,5"]);
+        assert_eq!(ends(&[&[(4, 1)], &[(2, 3)]]), [""; 0]);
+        assert_eq!(ends([&[(0, 1), (0, 2), (0, 3), (0, 4), (0, 5)][..]; 2]), [""; 0], "it is cut off");
     }
 
     #[test]
