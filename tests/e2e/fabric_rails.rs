@@ -88,3 +88,26 @@ fn a_node_whose_rails_share_one_link_is_named_though_each_is_good_alone() {
     assert_eq!(report["findings"][0]["checks"], serde_json::json!(["fabric/rails_bw"]));
     assert_eq!(measured(&scratch.rows("run"), "rails_bw", "bandwidth").len(), 24);
 }
+
+#[test]
+#[ignore = "whether the rails seem to share nothing depends on a calm machine"]
+fn rails_that_share_nothing_are_swept_side_by_side_and_only_a_suspects_rail_has_its_turn() {
+    let Some(scratch) = lab::scratch() else { return };
+    let script = format!("BRIEF='-U -B 256K -b 16'; {RUN}; slurm-lab slow-path node03 node01 8; run run --");
+    let ran = lab::run(&scratch, "--nodes 4 --rails 3 --rate 20", &script).exits(1).says("side by side");
+    assert_eq!(
+        Vec::from_iter(ran.stderr.lines().filter(|line| line.starts_with("cvs: rail "))),
+        ["cvs: rail rail0"]
+    );
+    let report = scratch.report("run");
+    assert_eq!(
+        (places(&report, "findings"), entries(&report, "unknown")),
+        (vec!["path node03,node01 rail0".into()], vec![])
+    );
+    assert_eq!(measured(&scratch.rows("run"), "bw", "bandwidth").len(), 36);
+
+    // Without that turn, nothing is proven.
+    scratch.sh("rm -r $(dirname $(grep -l continues run/steps/*/plan.json | tail -1))");
+    let report = scratch.report("run");
+    assert_eq!((&report["verdict"], places(&report, "findings")), (&"incomplete".into(), vec![]));
+}

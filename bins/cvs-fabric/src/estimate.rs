@@ -1,7 +1,7 @@
 //! What a dry run says: each test's load, and about how long it would take.
 
 use cvs_judge::schedule;
-use cvs_launch::progress::tell_estimate;
+use cvs_launch::estimate::Estimate;
 use cvs_model::plan::Endpoint;
 use cvs_model::size;
 use cvs_model::text::{counted, figure};
@@ -13,6 +13,8 @@ const BYTES_PER_SECOND: f64 = 12.5e9;
 const LATENCY_SECONDS: f64 = 5e-6;
 const GPUS: usize = 8;
 const COMMUNICATOR_SECONDS: f64 = 1.0;
+/// On a routed fabric. With one switch they take a few seconds.
+const PROBES_SECONDS: f64 = 55.0;
 
 /// The pairs of ranks that a test has, and its rounds.
 fn pairs(test: Test, settings: &Settings, ranks: &[Endpoint]) -> (usize, usize) {
@@ -25,6 +27,11 @@ fn pairs(test: Test, settings: &Settings, ranks: &[Endpoint]) -> (usize, usize) 
     }
     let rounds = schedule::packed_rounds(&pairing::pairs(test, settings, ranks), count as u32);
     (rounds.iter().map(Vec::len).sum(), rounds.len())
+}
+
+pub fn of_probes() -> &'static str {
+    Estimate::guessed(PROBES_SECONDS).tell();
+    "  paths: UDP probes on all rails at once; under a minute\n"
 }
 
 pub fn describe(settings: &Settings, count: u32) -> String {
@@ -42,7 +49,7 @@ pub fn describe(settings: &Settings, count: u32) -> String {
         // Checking a payload takes about as long again.
         let (what, seconds) = match test.shape() {
             Shape::Laps => {
-                tell_estimate(settings.soak_seconds as f64);
+                Estimate::planned(settings.soak_seconds as f64).tell();
                 return format!("  soak: messages of {size} for {} s\n", settings.soak_seconds);
             }
             Shape::Nodes if test.carrier() == Carrier::Host => {
@@ -76,7 +83,7 @@ pub fn describe(settings: &Settings, count: u32) -> String {
         let communicators =
             if test.is_pairwise() && test.carrier() == Carrier::Nccl { meetings() } else { 0.0 };
         let seconds = seconds + communicators * COMMUNICATOR_SECONDS;
-        tell_estimate(seconds);
+        Estimate::planned(seconds).tell();
         let gpus = if test.uses_gpus() { format!(" with {GPUS} GPUs a node") } else { String::new() };
         format!("  {}: {what}; about {} s at 100 Gb/s{gpus}, retests aside\n", test.name(), figure(seconds))
     };

@@ -80,6 +80,10 @@ pub struct Flags {
     #[arg(long, hide = true)]
     part: bool,
 
+    /// Leave the retests to a later launch, since other rails are measured beside this one.
+    #[arg(long, hide = true)]
+    pub only_sweep: bool,
+
     /// Test only all of these rails at once, beside a launch for each of the others.
     #[arg(long, hide = true, value_delimiter = ',', requires_all = ["rail", "meeting"])]
     beside: Vec<String>,

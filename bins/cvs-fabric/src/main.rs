@@ -152,6 +152,6 @@ fn describe(flags: &Flags, mut settings: Settings, ranks: Option<u32>) -> Result
     let nodes = Some(setup::job_nodes()).filter(|nodes| nodes.len() > 1 && Some(nodes.len() as u32) == ranks);
     setup::read_round_files(flags, &mut settings, nodes.as_deref(), None)?;
     let has_probes = flags.common.step.is_some() && ranks > Some(1) && settings.has_probes();
-    let probes = if has_probes { "  paths: UDP probes on all rails at once; under a minute\n" } else { "" };
+    let probes = if has_probes { estimate::of_probes() } else { "" };
     Ok(estimate::describe(&settings, ranks.unwrap_or(2).max(2)) + probes)
 }

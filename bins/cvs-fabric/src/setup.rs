@@ -10,7 +10,7 @@ use cvs_model::hostlist;
 use cvs_model::plan::{Endpoint, Purpose};
 use cvs_model::round_file::Names;
 use cvs_ranks::world::JointStep;
-use cvs_suites::fabric::{Carrier, Pairing, Settings, Shape, SweepResults, Test, trials};
+use cvs_suites::fabric::{Carrier, Pairing, Pass, Settings, Shape, SweepResults, Test, trials};
 use serde::{Deserialize, Serialize};
 
 use crate::flags::Flags;
@@ -25,6 +25,7 @@ pub struct Setup {
     pub timeout: Duration,
     /// The name under which the launches of all rails find each other.
     pub meeting: Option<String>,
+    only_sweep: bool,
     /// Those that failed in an earlier launch, by rank.
     pub failed_gpus: Vec<Vec<String>>,
 }
@@ -89,8 +90,13 @@ impl Setup {
             settings,
             timeout: flags.timeout,
             meeting: flags.meeting.clone(),
+            only_sweep: flags.only_sweep,
             failed_gpus: results.failed_gpus(),
         })
+    }
+
+    pub fn passes(&self, test: Test) -> Vec<Pass> {
+        if self.only_sweep { vec![Pass::Sweep] } else { self.settings.passes(test) }
     }
 }
 

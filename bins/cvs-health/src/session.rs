@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use cvs_launch::estimate::Estimate;
 use cvs_launch::identity::{Claim, Identity};
 use cvs_launch::progress::Signal;
 use cvs_launch::supervisor::shell_line;
@@ -268,7 +269,7 @@ fn verdict(mut steps: Vec<Step>, identity: &Identity, run_dir: &Path) -> Result<
 
 /// The plan of a dry run, as it would be on this machine.
 fn describe(tools: &Tools, selected: &[(&'static Case, Wish)]) -> String {
-    let (mut lines, mut time) = (Vec::new(), Duration::ZERO);
+    let (mut lines, mut time) = (Vec::new(), Estimate::default());
     for &(case, wish) in selected {
         let how = match (case.tool != Tool::BuiltIn).then(|| tools.recipe(case, wish)) {
             Some(Err(Ending::Skipped(reason))) => {
@@ -281,11 +282,12 @@ fn describe(tools: &Tools, selected: &[(&'static Case, Wish)]) -> String {
             }
             _ => "built in".into(),
         };
-        time += tools.usual_time(case);
+        let kind = if case.tool == Tool::BuiltIn { Estimate::planned } else { Estimate::guessed };
+        time = time + kind(tools.usual_time(case).as_secs_f64());
         let minutes = tools.usual_time(case).as_secs().div_ceil(60);
         lines.push(printable(&format!("{}, about {minutes} min: {how}", case.name)));
     }
     lines.extend(tools.versions.iter().map(|version| version.doubt().unwrap_or(version.to_string())));
-    cvs_launch::progress::tell_estimate(time.as_secs_f64());
-    format!("{}\nEstimated time: {} min", lines.join("\n"), time.as_secs().div_ceil(60))
+    time.tell();
+    format!("{}\nEstimated time: {} min", lines.join("\n"), (time.seconds() / 60.0).ceil())
 }

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
+use cvs_launch::estimate::Estimate;
 use cvs_launch::resume;
 use cvs_launch::supervisor::shell_line;
 use cvs_model::hostlist;
@@ -123,7 +124,7 @@ pub fn describe(local: &LocalNode, ranks: u32) -> String {
     let of_node = if own.is_empty() { vec![example] } else { own };
     let all =
         (0..ranks).cartesian_product(&of_node).map(|(rank, nic)| Nic { rank, ..nic.clone() }).collect_vec();
-    let (able, mut seconds) = (Vec::from_iter(0..all.len()), 0);
+    let (able, mut time) = (Vec::from_iter(0..all.len()), Estimate::default());
     let (port, is_software) =
         (config.port.unwrap_or(FIRST_PORT), is_software(&of_node) && of_node[0].is_roce);
     let extent = format!("{} on {}", counted(cases.len(), "case"), counted(ranks as usize, "rank"));
@@ -132,12 +133,14 @@ pub fn describe(local: &LocalNode, ranks: u32) -> String {
         let rounds = case.pairing.map_or(0, |pairing| Sweep::new(&all, &able, pairing).rounds()) as u64;
         let transfers = if case.queue_pairs.is_some() { perftest::length(config, case).as_secs() } else { 0 };
         let ways = 1 + u64::from(case.runs_both_ways_in_turn());
-        seconds += rounds.max(1) * ways * (transfers + SECONDS_AROUND_A_RUN);
+        let runs = rounds.max(1) * ways;
+        time = time
+            + Estimate { planned: (runs * transfers) as f64, guessed: (runs * SECONDS_AROUND_A_RUN) as f64 };
         let (command, _) = local.command(case, &of_node[0], port, is_software, false);
         lines.push(format!("  {}", shell_line(&command)));
     }
     lines.extend(config.limits().unused(&cases));
-    cvs_launch::progress::tell_estimate(seconds as f64);
-    lines.push(format!("Estimated time, retests aside: {seconds} s"));
+    time.tell();
+    lines.push(format!("Estimated time, retests aside: {} s", time.seconds()));
     lines.iter().map(|line| printable(line)).join("\n")
 }

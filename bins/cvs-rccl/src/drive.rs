@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use cvs_launch::driver::{Driver, Session};
+use cvs_launch::estimate::Estimate;
 use cvs_launch::slurm::Allocation;
 use cvs_launch::supervisor::shell_line;
-use cvs_launch::{paths, progress, task};
+use cvs_launch::{paths, task};
 use cvs_model::terminal::{remark, say, warn};
 use cvs_model::text::{counted, printable};
 use cvs_model::{hostlist, size};
@@ -111,11 +112,11 @@ fn dry_run(request: &Request) -> Result<u8> {
     let launches = if request.flags.pairwise { pairwise::waves_when_healthy(nodes.len()) } else { launches };
     let options = &commands.layout.options;
     let bytes: f64 = options.sizes().into_iter().map(|size| options.traffic(size)).sum();
-    let seconds = launches as f64 * (20.0 + f64::from(options.cycles) * bytes / 100e9);
-    progress::tell_estimate(seconds);
+    let time = Estimate::guessed(launches as f64 * (20.0 + f64::from(options.cycles) * bytes / 100e9));
+    time.tell();
     say(&format!(
         "About {} at 100 GB/s and 20 s a start. A launch with no new row for {} s is stopped.",
-        counted((seconds / 60.0).ceil() as usize, "minute"),
+        time.in_minutes(),
         request.patience().as_secs()
     ));
     Ok(0)

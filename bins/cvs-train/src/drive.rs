@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 use cvs_judge::{Check, Kind, Status, check};
 use cvs_launch::container::Runtime;
 use cvs_launch::driver::{Driver, Session};
+use cvs_launch::estimate::Estimate;
 use cvs_launch::retest::{self, Group};
 use cvs_launch::slurm::{self, Allocation};
 use cvs_launch::supervisor::shell_line;
-use cvs_launch::{progress, task};
+use cvs_launch::task;
 use cvs_model::ending::Ending;
 use cvs_model::hostlist;
 use cvs_model::record::Record;
@@ -95,7 +96,7 @@ fn most_common<T: Ord>(values: impl Iterator<Item = T>) -> Option<T> {
 
 fn dry_run(request: &Request, steps: u64, job: Option<Allocation>) -> Result<u8> {
     let job = job.unwrap_or_else(|| Allocation::imagined(request.config.nnodes.unwrap_or(4).min(1 << 16), 8));
-    let (gpu, mut minutes) = (request.choice.gpu.as_deref(), 0);
+    let (gpu, mut time) = (request.choice.gpu.as_deref(), Estimate::default());
     let gpus_per_node = request.config.gpus_per_node.unwrap_or(job.gpus_per_node);
     let site = Site { nodes: job.nodes.len(), gpus_per_node, gpu, ports: &[], gid_index: None, steps };
     let launch = shell_line(&Launcher::command(Some(&job), &job.nodes)?);
@@ -116,12 +117,12 @@ fn dry_run(request: &Request, steps: u64, job: Option<Allocation>) -> Result<u8>
                 let private = container.private.iter().map(|(name, _)| format!("{name}=***"));
                 let settings = workload.yaml.lines().map(|line| struck_out(line).into_owned());
                 private.chain(settings).for_each(|line| say(&format!("    {}", printable(&line))));
-                minutes += 5 + steps / 2;
-                progress::tell_estimate(300.0 + 30.0 * steps as f64);
+                time.guessed += 300.0 + 30.0 * steps as f64;
             }
         }
     }
-    let time = counted(minutes as usize, "minute");
+    time.tell();
+    let time = time.in_minutes();
     say(&format!("About {time}, at 5 minutes a start and 30 s a step, once the image is on the nodes."));
     Ok(0)
 }

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use cvs_launch::estimate::{ESTIMATE, Estimate};
 use cvs_launch::launcher::{self, Launcher};
-use cvs_launch::progress::ESTIMATE;
 use cvs_launch::slurm::{Allocation, QUERY_DEADLINE};
 use cvs_launch::supervisor::shell_line;
 use cvs_launch::task::{self, sibling};
@@ -149,8 +149,8 @@ impl<'a> Job<'a> {
     }
 
     /// Has the binary check its flags and config, and in a dry run prints its plan. 0 means that it may run.
-    /// Also gives a dry run's estimate in seconds.
-    pub fn check(&self) -> Result<(u8, f64)> {
+    /// Also gives a dry run's estimate.
+    pub fn check(&self) -> Result<(u8, Estimate)> {
         let program = self.program(&task::fresh_step_id(self.suite.name))?;
         let is_a_driver = self.suite.start == Start::AsDriver;
         let flag = if is_a_driver && !self.flags.is_dry_run() { "--preflight" } else { "--dry-run" };
@@ -164,20 +164,20 @@ impl<'a> Job<'a> {
             return Err(explained(anyhow!("{}", plan.stderr.trim())));
         }
         if plan.status != i32::from(BAD_USAGE) && !self.flags.is_dry_run() {
-            return Ok((0, 0.0));
+            return Ok((0, Estimate::default()));
         }
         plan.stderr.lines().for_each(remark);
         if plan.status == i32::from(BAD_USAGE) {
-            return Ok((BAD_USAGE, 0.0));
+            return Ok((BAD_USAGE, Estimate::default()));
         }
         let (estimates, lines): (Vec<&str>, Vec<&str>) =
             plan.stdout.lines().partition(|line| line.starts_with(ESTIMATE));
-        let seconds = estimates.iter().filter_map(|line| line.split(' ').nth(1)?.parse::<f64>().ok()).sum();
+        let estimate = estimates.into_iter().filter_map(Estimate::parse).sum();
         let launcher = |_: &Allocation| Ok(self.flags.launcher.unwrap_or(Launcher::ALL[0]));
         let command = self.starter(&self.nodes(), launcher)?.with(program.arguments);
         let report = CommandLine::new([sibling("cvs-report")?, self.shared.run_dir.display().to_string()]);
         let (command, report) = (shell_line(&command), shell_line(&report));
         say(&format!("{}\nCommands:\n  {command}\n  {report}", lines.join("\n")));
-        Ok((if plan.status == 0 { 0 } else { INCOMPLETE }, seconds))
+        Ok((if plan.status == 0 { 0 } else { INCOMPLETE }, estimate))
     }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use cvs_judge::{Finding, Kind};
+use cvs_launch::estimate::Estimate;
 use cvs_launch::launcher::Launcher;
 use cvs_launch::{paths, roll_call, slurm, task};
 use cvs_model::config::ConfigFile;
@@ -26,12 +27,15 @@ use crate::resume::launches_of;
 use crate::supervise::Supervisor;
 use crate::target::Target;
 
-/// What an estimate adds to the binaries' own: for the roll call and the start of each launch.
-const SECONDS_A_LAUNCH: f64 = 10.0;
-const SECONDS_OF_THE_DOCTOR: f64 = 30.0;
-const USUAL_RAILS: f64 = 8.0;
+const SECONDS_OF_THE_DOCTOR: f64 = 3.0;
+const USUAL_RAILS: usize = 8;
 /// The sections of a config that belong to no suite.
 const CRITERIA: [&str; 3] = ["waivers", "baseline", "sign_off"];
+
+/// With its roll call. It fits the lab, and gives 11 s at 1,024 nodes, which is not measured.
+fn seconds_of_a_launch(nodes: usize) -> f64 {
+    (nodes as f64).sqrt() / 3.0
+}
 
 pub fn rungs() -> impl Iterator<Item = (&'static Suite, &'static Mode)> {
     registry::modes().filter(|(_, mode)| mode.rung.is_some())
@@ -169,10 +173,12 @@ impl<'a> Ladder<'a> {
 
     /// Has each binary check its part, and in a dry run adds up their estimates.
     pub fn check(&self) -> Result<u8> {
-        let (mut total, is_dry_run) = (0.0, self.flags.is_dry_run());
+        let (mut total, is_dry_run) = (Estimate::default(), self.flags.is_dry_run());
+        let is_named = !self.flags.rails.is_empty() && !self.flags.rails_are("all");
+        let rails = if is_named { self.flags.rails.len() } else { USUAL_RAILS };
         if is_dry_run && !self.planned.is_empty() {
             say("\n== doctor\nIn a job of two nodes or more, the set-up is first tried on two of them.");
-            total += SECONDS_OF_THE_DOCTOR;
+            total.planned += SECONDS_OF_THE_DOCTOR;
         }
         for Rung { job, skip, .. } in &self.rungs {
             let lacking =
@@ -181,16 +187,21 @@ impl<'a> Ladder<'a> {
             if is_dry_run {
                 say(&format!("\n== {}{}", job.mode.name, skip.as_deref().unwrap_or_default()));
             }
-            let (code, seconds) = if skip.is_none() { job.check()? } else { continue };
+            let (code, own) = if skip.is_none() { job.check()? } else { continue };
             if code != 0 {
                 return Ok(code);
             }
-            total += (seconds + SECONDS_A_LAUNCH) * if job.suite.takes("--rail") { USUAL_RAILS } else { 1.0 };
+            let nodes =
+                task::number("SLURM_JOB_NUM_NODES").map_or(job.expected.len(), |count| count as usize);
+            let turns = if job.suite.takes("--rail") { rails } else { 1 };
+            total = total
+                + Estimate { planned: turns as f64 * (own.planned + seconds_of_a_launch(nodes)), ..own };
         }
         if is_dry_run {
-            let time = counted((total / 60.0).ceil() as usize, "minute");
+            let (time, rails, planned) = (total.in_minutes(), counted(rails, "rail"), total.planned);
+            say(&format!("\nEstimated time of all rungs, with {rails} in turn and no retest: {time}"));
             say(&format!(
-                "\nEstimated time of all rungs, with {USUAL_RAILS} rails and retests aside: {time}"
+                "We set the length of {planned:.0} s of that. The rest is a guess, mostly for the vendors' tools."
             ));
         }
         Ok(0)

@@ -47,6 +47,7 @@ pub struct Outcome {
     pub dead_paths: BTreeMap<String, Vec<[String; 2]>>,
     /// The rails on which a leaf spreads its flows over several uplinks.
     pub with_several_routes: Vec<String>,
+    pub has_a_silent_nic: bool,
 }
 
 /// The traffic class of the probes, if the job's flags and config ask for any.
@@ -180,9 +181,15 @@ fn probe(
     };
     let spreads = |rail: &&Rail| Map::of(rail).uplinks().values().flatten().any(|links| links.len() > 1);
     let with_several_routes = rails.iter().filter(spreads).map(|rail| rail.name.clone()).collect();
+    let has_a_silent_nic = rails.iter().any(|rail| !Silence::of(rail).unreached.is_empty());
     Ok((
         answered,
-        Outcome { is_whole: false, dead_paths: rails.iter().map(dead).collect(), with_several_routes },
+        Outcome {
+            is_whole: false,
+            dead_paths: rails.iter().map(dead).collect(),
+            with_several_routes,
+            has_a_silent_nic,
+        },
     ))
 }
 

@@ -14,6 +14,7 @@ use cvs_judge::schedule;
 use cvs_launch::flags::carry;
 use cvs_launch::launcher::Launcher;
 use cvs_launch::lookout::Lookout;
+use cvs_launch::progress::Progress;
 use cvs_launch::slurm::Allocation;
 use cvs_launch::supervisor::{Workers, supervise};
 use cvs_launch::task::{self, sibling};
@@ -70,6 +71,10 @@ pub struct Supervisor<'a> {
     /// By rail. One that was found with no rail chosen may be on any.
     dead_paths: BTreeMap<Option<String>, Vec<[String; 2]>>,
     rails_with_several_routes: Vec<String>,
+    /// The probes met a NIC that answered none.
+    has_a_silent_nic: bool,
+    /// The rails have had their sweeps side by side, and their own launches go on from those.
+    are_swept: bool,
 }
 
 impl<'a> Supervisor<'a> {
@@ -86,6 +91,8 @@ impl<'a> Supervisor<'a> {
             off_this_rail: Vec::new(),
             dead_paths: BTreeMap::new(),
             rails_with_several_routes: Vec::new(),
+            has_a_silent_nic: false,
+            are_swept: false,
         })
     }
 
@@ -102,7 +109,7 @@ impl<'a> Supervisor<'a> {
             self.launch_until_done()?;
         }
         self.is_a_part = !rails.parts.is_empty();
-        let (parts, mut off_some_rail) = (&rails.parts, Vec::new());
+        let (parts, mut off_some_rail) = (self.sweep_side_by_side(&rails)?, Vec::new());
         for (index, rail) in parts.iter().enumerate().take_while(|_| !is_interrupted()) {
             self.template.rail = rail.clone();
             self.template.has_several_routes = self.has_several_routes(rail);
@@ -151,6 +158,7 @@ impl<'a> Supervisor<'a> {
             self.dead_paths = outcome.dead_paths.into_iter().map(|(rail, dead)| (Some(rail), dead)).collect();
             self.template.has_several_routes = !outcome.with_several_routes.is_empty();
             self.rails_with_several_routes = outcome.with_several_routes;
+            self.has_a_silent_nic = outcome.has_a_silent_nic;
             if outcome.is_whole || !self.call_the_roll()? {
                 break;
             }
@@ -269,7 +277,7 @@ impl<'a> Supervisor<'a> {
     fn launch_until_done(&mut self) -> Result<()> {
         self.template.dead_paths = self.dead_paths_of_this_rail();
         let mut groups = VecDeque::from(schedule::apart(&self.template.nodes, &self.template.dead_paths));
-        let mut continues = self.job.flags.resume;
+        let mut continues = self.job.flags.resume || (self.are_swept && self.template.rail.is_some());
         while let Some(group) = groups.pop_front() {
             let away = Vec::from_iter(self.template.nodes.extract_if(.., |node| !group.contains(node)));
             if !away.is_empty() {
@@ -375,6 +383,9 @@ impl<'a> Supervisor<'a> {
         for Part { rail, flags } in parts {
             let (id, repair) = (task::fresh_step_id(self.job.suite.name), self.job.shared.take_repair());
             let mut launch = Launch { open_on: Some(task::node_name()), repair, ..started.clone() };
+            if launch.is_only_a_sweep {
+                (launch.has_several_routes, launch.rail) = (self.has_several_routes(&rail), rail.clone());
+            }
             let step = StepDir::join(self.job.shared.run_dir, &id, &launch)?;
             let command = self.command(&id, &step).and_then(|command| {
                 let mut command = command.with(rail_flag(&rail)).with(flags);
@@ -386,7 +397,7 @@ impl<'a> Supervisor<'a> {
             });
             steps.push((step, launch, rail, command));
         }
-        let found = OnceLock::new();
+        let (found, shown) = (OnceLock::new(), steps.first().map(|(.., rail, _)| rail.clone()));
         let follow =
             |(step, mut launch, rail, command): (StepDir, Launch, Option<String>, Result<CommandLine>)| {
                 let workers = if start == Start::AsDriver {
@@ -395,8 +406,18 @@ impl<'a> Supervisor<'a> {
                     Workers::Tasks(launch.nodes.len())
                 };
                 let look = |pause| self.look(&rail, pause);
+                // The others keep the same pace.
+                let progress =
+                    if shown.as_ref() == Some(&rail) { Progress::for_a_person() } else { Progress::Silent };
                 let outcome = std::thread::scope(|scope| {
-                    supervise(&command?, workers, &step, timeout, Lookout::new(scope, &look, &found))
+                    supervise(
+                        &command?,
+                        workers,
+                        &step,
+                        timeout,
+                        Lookout::new(scope, &look, &found),
+                        progress,
+                    )
                 });
                 if let Err(trouble) = &outcome {
                     terminal::complain(trouble, INCOMPLETE);

@@ -230,10 +230,13 @@ mod tests {
             });
             Vec::from_iter(absences.iter().map(|absence| absence.nodes.join(",")))
         };
-        assert_eq!(ends(&[&[(4, 1)][..]; 2]), ["1,4"]);
-        assert_eq!(ends(&[&[(0, 1), (2, 1), (4, 5)][..]; 2]), ["0,1", "1,2", "4,5"]);
-        assert_eq!(ends(&[&[(4, 1)], &[(2, 3)]]), [""; 0]);
-        assert_eq!(ends([&[(0, 1), (0, 2), (0, 3), (0, 4), (0, 5)][..]; 2]), [""; 0], "it is cut off");
+        let (one, three) = (&[(4, 1)][..], &[(0, 1), (2, 1), (4, 5)][..]);
+        let all_of_a_node = &[(0, 1), (0, 2), (0, 3), (0, 4), (0, 5)][..];
+        assert_eq!(ends(&[one; 2]), ["1,4"]);
+        assert_eq!(ends(&[three; 2]), ["0,1", "1,2", "4,5"]);
+        assert_eq!(ends(&[one, &[(2, 3)]]), [""; 0]);
+        assert_eq!(ends(&[all_of_a_node; 3]), [""; 0], "it is cut off");
+        assert_eq!(ends(&[one, all_of_a_node, one]), ["1,4"], "it crashed once");
     }
 
     #[test]

@@ -3,6 +3,7 @@
 pub mod build;
 pub mod container;
 pub mod driver;
+pub mod estimate;
 pub mod flags;
 pub mod greeting;
 pub mod identity;

@@ -66,15 +66,6 @@ impl Signal {
     }
 }
 
-/// Set for a dry run whose estimate is to be added to others. It also starts the line that gives the seconds.
-pub const ESTIMATE: &str = "CVS_ESTIMATE";
-
-pub fn tell_estimate(seconds: f64) {
-    if crate::task::variable(ESTIMATE).is_some() {
-        say(&format!("{ESTIMATE} {seconds}"));
-    }
-}
-
 pub enum Progress {
     Bar(ProgressBar),
     /// The label, when its work began, and when its last line was printed.

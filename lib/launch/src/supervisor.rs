@@ -40,9 +40,10 @@ pub fn supervise(
     step: &StepDir,
     timeout: Duration,
     mut lookout: Lookout,
+    mut progress: Progress,
 ) -> Result<()> {
     let mut log = Log::at(step.raw_path("launch.log"));
-    let (mut inbox, mut progress) = (Inbox::default(), Progress::for_a_person());
+    let mut inbox = Inbox::default();
     let (mut nodes_done, mut remarks, patience) = (0, Vec::new(), timeout + LAST_WORDS);
     log.add(&format!("$ {}", shell_line(command)));
     let mut child = Child::start(command);

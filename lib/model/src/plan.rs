@@ -60,6 +60,9 @@ pub struct Launch {
     /// It probes the paths before the suite's own launches, and stands for none of those.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_of_probes: bool,
+    /// Other rails were measured beside it, so its retests are left to a later step.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_only_a_sweep: bool,
     /// The one NIC of each node that this step uses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rail: Option<String>,

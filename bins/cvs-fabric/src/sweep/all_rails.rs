@@ -20,6 +20,7 @@ use crate::link::Link;
 const TEST: Test = Test::AllRails;
 /// Long against the difference between the rails' starts.
 const LEAST_SECONDS: f64 = 0.25;
+const LEAST_MESSAGES: u32 = 8;
 const POLL: Duration = Duration::from_millis(50);
 
 /// The ranks that the other rails' launches have on this node.
@@ -111,7 +112,7 @@ impl Sweep<'_> {
             }
             self.progress.show(done, turns.len() as u64, "turns of the rails, alone and at once");
             if let Some(pass) = pass {
-                let figure = measure(way, enough.max(settings.biters), false);
+                let figure = measure(way, enough.max(settings.biters.min(LEAST_MESSAGES)), false);
                 results.extend(figure.map(|figure| (pass, Received { peer: way.0, gpus: None, figure })));
             }
         }

@@ -47,12 +47,12 @@ pub(super) fn visits(ranks: u32, rounds: Vec<Vec<Assignment>>, pass: Pass) -> Ve
 
 impl Sweep<'_> {
     pub(super) fn run_pairs(&mut self, test: Test) -> Result<()> {
-        let (settings, payloads) = (self.settings(), self.payloads(test));
+        let payloads = self.payloads(test);
         let mut mover: Box<dyn Mover> = match test.uses_gpus() {
             true => Box::new(GpuMover::new(self.gpus, test, self.setup, self.ranks.rank(), payloads)),
             false => Box::new(payloads),
         };
-        for pass in settings.passes(test) {
+        for pass in self.setup.passes(test) {
             if matches!(pass, Pass::Sweep | Pass::Repeat(_)) && test.shape() == Shape::Rings {
                 self.run_rings(test, pass, &mut *mover)?;
                 continue;

@@ -41,7 +41,7 @@ fn seats(round: Vec<Trial>) -> Vec<(u32, Seat)> {
 impl Sweep<'_> {
     pub(super) fn run_trials(&mut self, test: Test) -> Result<()> {
         let mut payloads = (test == Test::Bisection).then(|| self.payloads(test));
-        for pass in self.settings().passes(test) {
+        for pass in self.setup.passes(test) {
             let rounds = || self.journal.results.trials(test, pass).into_iter().map(seats);
             let own: Vec<Option<Seat>> = self.ranks.deal(|| hands(self.ranks.size(), rounds()))?;
             let (mut rounds_left, mut results) = (own.len(), Vec::new());

@@ -2,16 +2,37 @@
 
 use std::collections::BTreeSet;
 
-use cvs_judge::{Better, Class, Speeds};
+use cvs_judge::{Better, Class, Speeds, measures};
+use cvs_model::record::Record;
+use cvs_model::rundir::Step;
 use cvs_model::text::figure;
 
 use super::settings::Settings;
 use crate::hardware;
+use crate::observed::records;
 
 /// Of its speed alone, and of its peers' beside the other rails. Two NICs that share one link get a half.
 pub(super) const LEAST_SHARE: f64 = 0.75;
 /// Below this share of the others, a link is slow by itself.
 const LEAST_ALONE: f64 = 0.9;
+/// Where the middle NIC of each rail keeps this share beside the others, a sweep of all at once still shows one that is
+/// 15% slow. The few that keep less are retested alone.
+const SHARE_OF_UNSHARED: f64 = 0.95;
+
+/// Takes the step of each rail in the test of all at once.
+pub fn do_rails_share_nothing(steps: &[Step]) -> bool {
+    let median = |step: &Step, is_alone: bool| {
+        let values = records(step).filter_map(|record| match record {
+            Record::Pairs(pairs) if pairs.control == is_alone => Some(&pairs.values),
+            _ => None,
+        });
+        measures::median(values.flatten().copied())
+    };
+    steps.iter().all(|step| {
+        let both = median(step, true).zip(median(step, false));
+        both.is_some_and(|(alone, together)| together >= SHARE_OF_UNSHARED * alone)
+    })
+}
 
 /// The controls of `speeds` are what each link gave while the other rails rested.
 pub(super) fn hold_to_the_speed_alone(speeds: &mut Speeds, settings: &Settings) {

@@ -26,9 +26,10 @@ pub(crate) mod tests;
 mod trial_tests;
 pub mod trials;
 
+pub use all_rails::do_rails_share_nothing;
 pub use catalogue::{ALL_RAILS, Carrier, SUITE, Shape, Test, WHOLE_RAIL};
 pub use config::Config;
-pub use observe::observe;
+pub use observe::{is_settled, observe};
 pub use results::SweepResults;
 pub use rounds::{Assignment, Pass, rings};
 pub use settings::{Kernel, Limits, Load, Pairing, Settings};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use cvs_judge::speeds::Row;
 use cvs_judge::{
-    Better, Class, Event, Kind, Measurement, Miss, Observation, Seen, Speeds, Standings, Style, Subject,
-    Symptom, Tolerance, Tries, Uses,
+    Better, Check, Class, Event, Kind, Measurement, Miss, Observation, Seen, Speeds, Standings, Status,
+    Style, Subject, Symptom, Tolerance, Tries, Uses,
 };
 use cvs_model::plan::{Endpoint, Launch};
 use cvs_model::record::Record;
@@ -106,6 +106,13 @@ fn launched(sweep: &Sweep, rail: Option<&str>) -> Measurement<'static> {
     launch.with(sweep.step.launch.nodes.iter().map(|node| Observation::of_node(node, Seen::Covered, "")))
 }
 
+/// Whether a sweep has all its values, and none that waits for a retest.
+pub fn is_settled(step: &Step) -> bool {
+    let is_open =
+        |check: &Check| check.status == Status::Unknown && !check.lacks_a_limit && check.test != LAUNCH;
+    step.plan.is_some() && !observe(&[step], None).conclude().checks.iter().any(is_open)
+}
+
 fn snapshots(step: &Step) -> Vec<Measurement<'static>> {
     let congestion = observed::settings_of(step).is_some_and(|own: Settings| own.tests.contains(&Test::Soak));
     let mut all = snapshot::observe(SUITE, [Watched::of(step, Watch { congestion, ..Watch::default() })]);
@@ -154,8 +161,8 @@ impl<'a> Sweep<'a> {
     fn measurement(&self, test: Test) -> (Measurement<'static>, Arc<Shown>) {
         let Sweep { step, ranks, settings, files, incomplete } = self;
         // A rank that did not get to the end has not had its retests.
-        let is_cut_short =
-            |rank: u32| settings.retest && files[rank as usize].is_none_or(|file| file.damage.is_some());
+        let has_ended = |rank: u32| files[rank as usize].is_some_and(|file| file.damage.is_none());
+        let is_cut_short = |rank: u32| settings.retest && (step.launch.is_only_a_sweep || !has_ended(rank));
         let by_rank = files.iter().map(|file| file.map_or(&[][..], |file| &file.records)).collect();
         let recorded = Recorded { test, settings, ranks, by_rank };
         let style = if test.is_pairwise() { Style::Pairs } else { Style::Groups };

@@ -385,3 +385,45 @@ fn a_rail_that_is_slow_on_every_node_fails_unless_a_limit_allows_it() {
         [vec!["fabric.slow_rail all nodes (n[0-3]) r1"], vec![]]
     );
 }
+
+#[test]
+fn a_slow_value_of_a_sweep_beside_other_rails_proves_nothing_until_its_retests() {
+    let swept = |slow| {
+        let mut step = bandwidth(4, n1_reads(slow));
+        step.launch.is_only_a_sweep = true;
+        (is_settled(&step), judged(&[&step]).verdict())
+    };
+    assert_eq!([swept(&[99.0]), swept(&[50.0])], [(true, Verdict::Pass), (false, Verdict::Incomplete)]);
+}
+
+#[test]
+fn rails_share_nothing_if_most_nics_of_each_keep_their_speed_beside_the_others() {
+    let rail = |together: [f64; 3]| {
+        let mut results = launched(only(Test::AllRails), &nodes(3));
+        for (rank, value) in (0..).zip(together) {
+            let passes = [(Pass::Control, 100.0), (Pass::Retest(0), value)];
+            results.add(
+                rank,
+                &passes.map(|(pass, value)| received(Test::AllRails, pass, [((rank + 1) % 3, value)])),
+            );
+        }
+        step(results, "s")
+    };
+    assert!(do_rails_share_nothing(&[rail([96.0; 3]), rail([99.0, 50.0, 99.0])]));
+    assert!(!do_rails_share_nothing(&[rail([99.0; 3]), rail([99.0, 90.0, 90.0])]));
+    assert!(!do_rails_share_nothing(&[step(launched(only(Test::AllRails), &nodes(3)), "s")]));
+}
+
+#[test]
+fn a_launch_that_left_no_plan_counts_until_a_later_one_on_its_rail() {
+    let on = |rail: &str, started: &str, has_a_plan: bool| {
+        let mut step = bandwidth(4, n1_reads(&[100.0]));
+        (step.launch.rail, step.launch.started) = (Some(rail.into()), started.into());
+        step.plan.take_if(|_| !has_a_plan);
+        step
+    };
+    let (broken, later) = (on("a", "1", false), on("a", "2", true));
+    assert_eq!(judged(&[&broken, &later]).verdict(), Verdict::Pass);
+    assert_eq!(judged(&[&broken, &on("b", "2", true)]).verdict(), Verdict::Incomplete);
+    assert_eq!(judged(&[&later, &on("a", "3", false)]).verdict(), Verdict::Incomplete);
+}
