@@ -3,6 +3,7 @@
 use cvs_judge::{Assessment, Verdict};
 use cvs_model::plan::Endpoint;
 use cvs_model::record::{Pairs, Record};
+use cvs_model::rundir::Step;
 use itertools::Itertools;
 
 use super::tests::{launched, nodes, only, pairs_of, received, step};
@@ -16,10 +17,20 @@ fn pairs(
     cpu_wait: f32,
     speed: impl Fn((u32, u32), &[(u32, u32)]) -> f64,
 ) -> Assessment {
+    judged(&[&sweep(8, leaf, limits, cpu_wait, speed)])
+}
+
+fn sweep(
+    count: u32,
+    leaf: Option<u32>,
+    limits: Limits,
+    cpu_wait: f32,
+    speed: impl Fn((u32, u32), &[(u32, u32)]) -> f64,
+) -> Step {
     let switches =
         |node: u32| leaf.map(|size| vec!["spine".into(), format!("leaf{}", node / size)]).unwrap_or_default();
     let ranks =
-        (0..).zip(nodes(8)).map(|(node, own)| Endpoint { switches: switches(node), ..own }).collect_vec();
+        (0..).zip(nodes(count)).map(|(node, own)| Endpoint { switches: switches(node), ..own }).collect_vec();
     let settings = Settings { limits, ..only(Test::Bandwidth) };
     let mut results = launched(settings.clone(), &ranks);
     for pass in settings.passes(Test::Bandwidth) {
@@ -34,7 +45,7 @@ fn pairs(
             }
         }
     }
-    judged(&[&step(results, "s")])
+    step(results, "s")
 }
 
 /// Each of the `narrow` leaves of two nodes has room for one flow in each direction.
@@ -102,6 +113,16 @@ fn a_narrow_uplink_is_named_among_flows_that_collide() {
         let place = format!("fabric.congested switch leaf{leaf} (above n[{}-{}])", 2 * leaf, 2 * leaf + 1);
         assert_eq!(found(&pairs(Some(2), Limits::default(), 0.0, speed)), [place]);
     }
+}
+
+#[test]
+fn an_uplink_with_too_few_different_flows_to_rule_out_collisions_is_unknown() {
+    let mut step = sweep(4, Some(2), Limits::default(), 0.0, through_uplinks(&[0]));
+    assert_eq!(judged(&[&step]).verdict(), Verdict::Fail);
+    step.launch.has_several_routes = true;
+    let assessment = judged(&[&step]);
+    assert_eq!((assessment.verdict(), found(&assessment)), (Verdict::Incomplete, vec![]));
+    assert!(assessment.unknowns()[0].advice.contains("more nodes of other leaves"));
 }
 
 #[test]
