@@ -27,14 +27,13 @@ for fact in 'state 4: ACTIVE' 'phys_state 5: LinkUp' 'rate 400 Gb/sec (4X NDR)' 
     echo "${fact#* }" >"class/infiniband/mlx5_0/ports/1/${fact%% *}"
 done
 
-model="{\"llama3_1_8b\": {\"any\": {\"tokenizer_model\": \"$PWD/tokenizer-llama-3\"}}}"
-# The lab's nodes share two cores, so the sizes are small, and no speed is judged strictly.
+# The lab's nodes share two cores, so the sizes are small, and no speed is judged strictly. perftest runs as long as on hardware.
 cat >config.json <<END
 {"fabric": {"bsize": "256K", "biters": 2, "liters": 16, "btol": 0.001, "ltol": 1000},
- "host": {"min_memlock": "1M"}, "health": {"btol": 0.001}, "ibperf": {"ltol": 1000},
+ "host": {"min_memlock": "1M"}, "health": {"btol": 0.001}, "ibperf": {"ltol": 1000, "duration": 4},
  "rccl": {"no_of_local_ranks": 1, "start_msg_size": "256K", "end_msg_size": "256K", "results": {"all_reduce_perf": {"bus_bw": {"256K": 0.00001}}}},
- "config": {"container_runtime": "none", "gpus_per_node": 8, "megatron_root": "$PWD/megatron"},
- "model_params": {"single_node": $model, "multi_node": $model},
+ "config": {"container_runtime": "none", "gpus_per_node": 8, "megatron_root": "$PWD/megatron", "env_vars": {"FAULTS": "$PWD/faults"}},
+ "model_params": {"${layout:-single_node}": {"llama3_1_8b": {"any": {"tokenizer_model": "$PWD/tokenizer-llama-3"}}}},
  "waivers": [{"check": "hostcheck/device_access", "reason": "the NIC is only files"}]}
 END
 

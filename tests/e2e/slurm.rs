@@ -190,6 +190,17 @@ fn p36_bare_srun_is_one_process_one_line_and_one_record_a_node() {
 }
 
 #[test]
+fn a_job_adds_to_its_own_run_but_not_to_that_of_an_earlier_job_with_its_id() {
+    let Some(scratch) = lab::scratch() else { return };
+    let script = r#"salloc -N1 sh -c 'run="cvs run hostcheck os_release"; $run && $run && echo twice
+        sed -i "/created/s/20[0-9][0-9]-/2020-/" cvs-runs/1/run.json; $run'"#;
+    lab::run_shared(&scratch, "--nodes 1", script)
+        .exits(2)
+        .says("twice")
+        .says("holds the run of an earlier job");
+}
+
+#[test]
 fn a_node_that_never_reports_shows_as_missing() {
     let Some(scratch) = lab::scratch() else { return };
     let script = "$AS_USER srun -N3 sh -c '[ $SLURMD_NODENAME = node01 ] || cvs-hostcheck --out silent --only os_release' &&

@@ -24,6 +24,8 @@ use crate::results::Results;
 /// Each costs the whole time-out, and a third would say nothing new.
 const MOST_HANGS_IN_A_ROW: u32 = 2;
 
+const NOT_IN_EVERY_RELEASE: &str = "alltoallv_perf";
+
 struct Series<'a> {
     commands: Commands<'a>,
     step: &'a StepDir,
@@ -96,14 +98,17 @@ impl Series<'_> {
         Ok(latest.into_values().collect())
     }
 
-    /// The file to run. A collective that this build lacks does not apply, unless somebody asked for it.
+    /// The file to run. A collective that not all releases have does not apply, unless somebody asked for it.
     fn program(&self, case: usize) -> Result<String, Ending> {
         let (site, cases) = (&self.commands.request.site, &self.commands.settings.cases);
         let any = cases.iter().filter(|own| !own.is_transport()).find_map(|own| site.program(&own.test).ok());
         match any {
             Some(any) if cases[case].is_transport() => Ok(any),
             None if cases[case].is_transport() => site.program(&cases[case + 1].test).map_err(Ending::NotRun),
-            Some(_) if self.commands.request.named_programs().is_none() => {
+            Some(_)
+                if cases[case].test == NOT_IN_EVERY_RELEASE
+                    && self.commands.request.named_programs().is_none() =>
+            {
                 site.program(&cases[case].test).map_err(Ending::Skipped)
             }
             _ => site.program(&cases[case].test).map_err(Ending::NotRun),

@@ -3,11 +3,13 @@
 use std::fs::File;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use cvs_launch::slurm::Allocation;
+use cvs_launch::slurm::{self, Allocation};
 use cvs_launch::task::{self, sibling};
 use cvs_model::ending::INTERRUPTED;
+use cvs_model::rundir::Run;
 use cvs_model::terminal::{self, BAD_USAGE, INCOMPLETE, remark};
 use cvs_node::interrupt::is_interrupted;
 use cvs_suites::registry::{Installer, Suite, SuiteId};
@@ -20,6 +22,8 @@ use crate::outputs::{self, Log};
 use crate::supervise::Supervisor;
 use crate::target::Target;
 use crate::{cases, cluster_file, resume};
+
+const MOST_CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 pub fn run(mut flags: Flags) -> Result<u8> {
     let asks_the_binary = ["--help", "-h", "--list", "--version"].iter().any(|flag| flags.passes_on(flag));
@@ -34,12 +38,16 @@ pub fn run(mut flags: Flags) -> Result<u8> {
         flags.run.config_file()?;
         cluster_file::honour(path, flags.is_dry_run())?;
     }
-    if flags.run.out.is_none() && task::variable("CVS_RUN_DIR").is_none() {
+    let is_named_by_us = flags.run.out.is_none() && task::variable("CVS_RUN_DIR").is_none();
+    if is_named_by_us {
         let name = flags.run.run_dir().file_name().unwrap_or_default().to_owned();
         flags.run.out =
             flags.of_cvs.workspace.as_ref().map(|workspace| workspace.join("cvs_runs").join(name));
     }
     let run_dir = std::path::absolute(flags.run.run_dir())?;
+    if is_named_by_us && !flags.goes_on() && !is_an_install {
+        refuse_another_jobs_run(&run_dir)?;
+    }
     let log = flags.of_cvs.log_file.as_deref().filter(|_| !flags.is_dry_run()).map(Log::start).transpose()?;
     let outcome = match flags.suite {
         Some(Target::Install(suite, tool)) => install(suite, tool, &flags),
@@ -48,6 +56,19 @@ pub fn run(mut flags: Flags) -> Result<u8> {
     let code = outcome.unwrap_or_else(|error| terminal::complain(&error, BAD_USAGE));
     log.into_iter().for_each(|log| log.finish(&run_dir));
     Ok(code)
+}
+
+/// A job's id comes again on another cluster, or once Slurm has lost its state. The old results would count as new.
+fn refuse_another_jobs_run(run_dir: &Path) -> Result<()> {
+    let is_requeued = task::variable("SLURM_RESTART_COUNT").is_some();
+    let run = Run::read_of(run_dir, Some("")).ok().filter(|_| !is_requeued);
+    let age = run.and_then(|run| humantime::parse_rfc3339(&run.manifest.created).ok()?.elapsed().ok());
+    ensure!(
+        age.is_none_or(|age| slurm::time_used().is_none_or(|used| age < used + MOST_CLOCK_SKEW)),
+        "{} holds the run of an earlier job that had this job's id; name another directory with --out",
+        run_dir.display()
+    );
+    Ok(())
 }
 
 /// Runs one of our binaries on this terminal. A crash is not a verdict, and so is incomplete.

@@ -107,9 +107,18 @@ pub fn time_left() -> Option<Duration> {
     if let Some(end) = variable("SLURM_JOB_END_TIME").and_then(|end| end.parse().ok()) {
         return Some(Duration::from_secs(end).saturating_sub(SystemTime::UNIX_EPOCH.elapsed().ok()?));
     }
-    let left = ask(["squeue", "--noheader", "--format=%L", "--jobs", &variable("SLURM_JOB_ID")?]).ok()?;
+    time_of_this_job("--format=%L")
+}
+
+/// Since the start of the job that we run in.
+pub fn time_used() -> Option<Duration> {
+    time_of_this_job("--format=%M")
+}
+
+fn time_of_this_job(format: &str) -> Option<Duration> {
+    let time = ask(["squeue", "--noheader", format, "--jobs", &variable("SLURM_JOB_ID")?]).ok()?;
     // [[days-]hours:]minutes:seconds
-    let parts = left.trim().rsplit([':', '-']).zip([1, 60, 3600, 86_400]);
+    let parts = time.trim().rsplit([':', '-']).zip([1, 60, 3600, 86_400]);
     let seconds: Option<u64> = parts.map(|(count, unit)| Some(count.parse::<u64>().ok()? * unit)).sum();
     seconds.map(Duration::from_secs)
 }

@@ -97,6 +97,10 @@ fn no_gpu_or_no_program_is_no_pass() {
     run_here(&scratch, json!({}), "", "--test all_reduce_perf,alltoallv_perf")
         .exits(3)
         .says("has no alltoallv_perf");
+    scratch.sh("rm rccl-tests/build/gather_perf").exits(0);
+    run_here(&scratch, json!({"rccl_collective": null, "start_msg_size": "8g"}), "", "")
+        .exits(3)
+        .says("has no gather_perf");
 }
 
 #[test]

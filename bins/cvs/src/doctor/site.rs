@@ -187,7 +187,7 @@ impl Site<'_> {
         match greet() {
             Ok(true) => Sight::new(MESSAGES.name, State::Works, "MPI messages pass between two nodes"),
             Ok(false) => Sight::new(MESSAGES.name, State::Broken, "no MPI message passes between two nodes").with_fix(
-                "Check the firewall, and that MPI uses a network that joins the nodes: set UCX_NET_DEVICES or OMPI_MCA_btl_tcp_if_include.",
+                "Check the firewall, and that MPI uses a network that joins the nodes: set UCX_NET_DEVICES or OMPI_MCA_btl_tcp_if_include. Or one of these nodes has a dead link, which cvs run fabric names on three nodes or more.",
             ),
             Err(error) => Sight::new(MESSAGES.name, State::Missing, format!("{error:#}")),
         }

@@ -101,7 +101,9 @@ fn choose<'a>(
         _ if ledger.holds.values().any(|hold| hold.contains_key(node)) => {
             Some("is being proved already".into())
         }
-        Some(Member { reason: None, .. }) => Some("is in service; cvs patrol tests it".into()),
+        Some(Member { reason: None, .. }) => Some(format!(
+            "is in service, so cvs patrol tests it; to put a repair on record, run cvs record --state DIR --note 'what was done on {node}'"
+        )),
         _ if all.states[node].ends_with('*') => Some("does not answer; start its slurmd".into()),
         _ if all.states[node].contains("ing") => {
             Some("still runs a job; try again when it is drained".into())

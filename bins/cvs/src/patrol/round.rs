@@ -221,7 +221,7 @@ impl<'a> Round<'a> {
         } else if !spared.is_empty() {
             let most = counted(cap.of(members.len()), "node");
             lines.push(format!(
-                "DRAINING HAS STOPPED: the cap of {most} is reached. Faulty and still in service: {spared}."
+                "DRAINING HAS STOPPED: the cap of {most} is reached. Faulty and still in service: {spared}. Mend and prove a drained node, or raise --max-drained."
             ));
         }
         let notified = notify::deliver(open, self.flags.jobs.notify.as_ref());

@@ -109,9 +109,11 @@ pub fn job(job: &Job, assessment: &Assessment) -> String {
     let mut unknowns = assessment.unknowns();
     // The candidates of an open finding are unknown for that very reason.
     unknowns.retain(|own| assessment.findings.iter().all(|finding| !finding.summary.contains(&own.summary)));
+    let is_running = slurm.is_some_and(|own| own.state == "RUNNING") && verdict == Verdict::Incomplete;
     let outcome = match verdict {
         Verdict::Pass => "ended well",
         Verdict::Fail => "died of this:",
+        _ if is_running => "has not ended, and so far shows this:",
         _ => "is not explained:",
     };
     let mut lines = vec![format!("{}: {what} {outcome}", verdict.word())];
@@ -119,7 +121,7 @@ pub fn job(job: &Job, assessment: &Assessment) -> String {
     lines.extend(entries("", &unknowns, assessment));
     lines.extend(entries("Warning: ", &assessment.warnings, assessment));
     lines.extend(entries("Note: ", &assessment.by_reason(Status::Skip), assessment));
-    if verdict == Verdict::Pass {
+    if verdict == Verdict::Pass || is_running {
         return text(lines);
     }
     let (exclude, open) =
@@ -136,7 +138,7 @@ pub fn job(job: &Job, assessment: &Assessment) -> String {
     lines.push(match open.or(unknowns.first().filter(|_| assessment.findings.is_empty())) {
         _ if !exclude.is_empty() => format!("Next, run the job again: {}", resubmission(slurm, &exclude)),
         Some(open) => format!("Next, the test that decides: {}", deciding_test(slurm, open, assessment)),
-        None => "Next, do as the finding says, and submit the job again. No node needs a test.".into(),
+        None => "Next, do as the finding says, and submit the job again. Nothing points to a node.".into(),
     });
     text(lines)
 }

@@ -44,6 +44,9 @@ fn finding_over_time(ledger: &Ledger, trouble: &Trouble) -> Finding {
     finding.is_intermittent = !is_open;
     if troubles::needs_a_repair(trouble) {
         finding.advice += " It stays out until a repair is on record: give cvs prove a --note.";
+    } else if !is_open {
+        finding.advice =
+            "If it was repaired, say so: cvs record --state DIR --note 'what was done on NODE'.".into();
     }
     let [first, last] = [trouble.first, trouble.fault.time].map(day_and_time);
     finding.evidence.push(format!("first seen at {first} UTC, and last at {last}"));

@@ -53,7 +53,7 @@ const CRASH: Row = LINUX.row("crash", Symptom, Part::Job, &[
     "segmentation fault", "signal 11 (sigsegv)", "exited on signal 11 ", "failed (exitcode: -11)", "failed (exitcode: -7)", ": task*: bus error", "fatal python error:",
 ], "a process crashed", "Read the log, and the node's kernel log. If it comes on one node only, run cvs run health there.").within(&[Health, Rccl, Train, Job]).survivable();
 #[rustfmt::skip]
-const BY_SCANCEL: Row = SLURM.row(CANCELLED, Cancelled, Software, &["error: *cancelled at 2"], "the job was cancelled", "sacct says who cancelled it.").within(&[Rccl, Job]);
+const BY_SCANCEL: Row = SLURM.row(CANCELLED, Cancelled, Software, &["error: *cancelled at 2"], "the job was cancelled", "Where Slurm has accounting, sacct says who cancelled it.").within(&[Rccl, Job]);
 
 #[rustfmt::skip]
 pub const ROWS: &[Row] = &[
@@ -86,7 +86,7 @@ pub const ROWS: &[Row] = &[
         "a library is missing", "Load the ROCm and MPI modules, or set LD_LIBRARY_PATH in the environment script.").within(&[Health, Rccl, Job]).called(&[(Job, "not-started")]),
     LINUX.row("not-started", NotStarted, Setup, &["error: execve()", ": command not found", "symbol lookup error"], "a program did not start", "Check its path, and the modules that the job loads."),
     LINUX.row("no-space", Cause, Setup, &["no space left on device", "disk quota exceeded"], "it ran out of space",
-        "Free some space, or write elsewhere. Apptainer lets a container write only 64 MiB into its image: mount a directory over that place with volumes, or have sessiondir max size raised in apptainer.conf.")
+        "Free some space, or write elsewhere. If it ran in Apptainer, which lets a container write only 64 MiB into its image, mount a directory over that place with volumes, or have sessiondir max size raised in apptainer.conf.")
         .within(&[Train, Job]).survivable().called(&[(Job, "disk-full")]),
     LINUX.row("file-system", Cause, Setup, &["stale file handle", "errno 5] input/output error", "transport endpoint is not connected", "transport endpoint shutdown"],
         "a file system failed", "Ask whether the file servers had an outage then.").within(&[Train, Job]).survivable(),

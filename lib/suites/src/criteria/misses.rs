@@ -9,6 +9,7 @@ use cvs_judge::{
 use cvs_model::plan::Launch;
 use cvs_model::text::figure;
 
+use crate::explain;
 use crate::observed::Results;
 
 /// A judged run that is being held to more.
@@ -71,12 +72,12 @@ fn of<'a>(
             .extend(part.nodes.iter().map(|node| Observation::of_node(node, Seen::Covered, "")));
     }
     let words = format!("{quantity} misses {} {} ({source})", figure(limit), quantity.unit);
+    let advice = explain::of(code).map(|own| own.remedy.to_string()).unwrap_or_default();
     measurement.set_speeds(speeds, move |standings, miss| {
         let is_shared = miss.extent == Extent::Shared;
         let subject = if is_shared { Subject::group(&miss.place.nodes) } else { miss.place.clone() };
-        let advice = "See what has changed with cvs-report diff, and run the test again.";
         let found = standings.value(miss.rows[0]).map(|value| format!("{} {}", figure(value), quantity.unit));
-        Event { found, ..Event::new(subject, Symptom::Slow, &words, advice) }
+        Event { found, ..Event::new(subject, Symptom::Slow, &words, &advice) }
     });
     measurement
 }

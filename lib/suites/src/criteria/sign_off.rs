@@ -270,7 +270,14 @@ fn wholly_checked<'a>(steps: &[&'a Step]) -> BTreeSet<&'a String> {
 type Checked = (&'static str, Observation);
 
 fn unknown(test: &'static str, node: &str, words: String) -> Checked {
-    let advice = "Make it good, or waive it with a reason.";
+    let advice = match test {
+        "hosts" => "Run the acceptance again with this node in the job, or waive it with a reason.",
+        "limits" => {
+            "Give the case a \"limit\" in the sign-off file, and run it on all nodes with the same --out."
+        }
+        "required" => "Run that suite with the same --out, or waive it with a reason.",
+        _ => "Run cvs run hostcheck with the same --out.",
+    };
     (test, Observation::of_node(node, Seen::Unproven, words).with_advice(advice))
 }
 

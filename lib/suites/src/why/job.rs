@@ -82,7 +82,12 @@ fn unknown(job: &Job) -> (Seen, String, &'static str) {
         job.slurm.iter().map(|slurm| format!(" (Slurm says {}, exit code {})", slurm.state, slurm.exit_code));
     let advice = match job.logs.is_empty() {
         true => "Give the job's output with --log.",
-        false => "cvs run acceptance --level quick on its nodes says whether they are sound.",
+        false if job.slurm.as_ref().is_some_and(|own| own.state == "RUNNING") => {
+            "Ask again once it has ended."
+        }
+        false => {
+            "If its ranks wrote files of their own, give those with --log. cvs run acceptance --level quick on its nodes says whether they are sound."
+        }
     };
     (Seen::Missing, format!("no known cause{}; {seen}", String::from_iter(slurm)), advice)
 }

@@ -246,3 +246,10 @@ proptest! {
         prop_assert_eq!(found("", &log), ["why.node_lost Node n3"]);
     }
 }
+
+#[test]
+fn a_job_that_still_runs_asks_for_no_test_of_its_nodes() {
+    let advice = |state| why(state, "step 7\n").unknowns().remove(0).advice;
+    assert_eq!(advice("RUNNING"), "Ask again once it has ended.");
+    assert!(advice("FAILED").contains("--log") && advice("FAILED").contains("cvs run acceptance"));
+}
