@@ -12,7 +12,7 @@ use cvs_model::relay::Inbox;
 use cvs_model::rundir::StepDir;
 use cvs_model::terminal::program;
 use cvs_model::training::Part;
-use cvs_node::child::{Child, CommandLine};
+use cvs_node::child::{self, Child, CommandLine};
 use cvs_node::interrupt::is_interrupted;
 use cvs_node::log::Log;
 use cvs_suites::train::log::{self, News, Reader};
@@ -149,7 +149,7 @@ impl Launcher<'_> {
         let (mut listeners, mut inbox) = (Vec::from_iter(nodes.iter().map(listener)), Inbox::default());
         let is_together = order.workload.as_ref().is_some_and(|workload| workload.meeting.is_some());
         let mut watch = Watch { started: Instant::now(), lines: 0, last_step: None, failed: None };
-        let (mut rest, mut last_look) = (None, Instant::now());
+        let (mut rest, mut last_look, mut is_held_up) = (None, Instant::now(), false);
         let ended = Child::start(&command).follow(|child, line| {
             match line {
                 Some(line) if Inbox::is_for_it(line) => {
@@ -166,6 +166,10 @@ impl Launcher<'_> {
                 }
                 None => own_log.flush(),
             }
+            // The others' pulses must not keep `cvs run` from looking for the node that they wait for.
+            if is_held_up {
+                child::disregard_lines();
+            }
             if last_look.elapsed() < BETWEEN_LOOKS {
                 return;
             }
@@ -181,6 +185,8 @@ impl Launcher<'_> {
                 let reason = "its task is stuck; check the file system of --cache";
                 stuck.ending.get_or_insert(Ending::NotRun(reason.into()));
             }
+            is_held_up = is_together
+                && listeners.iter().any(|own| own.ending.is_none() && own.silence(&watch) > 2 * PULSE);
             let is_over = |own: &Listener| own.ending.is_some() || own.silence(&watch) >= SILENCE;
             if is_together && !listeners.iter().all(is_over) {
                 rest = watch.verdict(order, &listeners);

@@ -39,6 +39,11 @@ pub fn while_watching(sign: Sign) {
     SIGN_OF_LIFE.get_or_init(|| (sign, Instant::now().into()));
 }
 
+/// The lines so far show no progress, though a child has printed them.
+pub fn disregard_lines() {
+    HAS_HEARD_A_LINE.store(false, Relaxed);
+}
+
 /// A command as data: a dry run prints it, a test compares it, and `Child` runs it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CommandLine {
