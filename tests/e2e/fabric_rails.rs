@@ -80,7 +80,7 @@ fn traffic_that_went_another_way_does_not_pass_for_the_rails() {
 #[test]
 fn a_node_whose_rails_share_one_link_is_named_though_each_is_good_alone() {
     let Some(scratch) = lab::scratch() else { return };
-    // On a busy machine short transfers may not overlap, and of two rails one may get nearly all of the link.
+    // On a busy machine short transfers may not overlap.
     let script = format!("BRIEF='-U -B 1M -b 8'; {RUN}; slurm-lab shared-link node02 105; run run --");
     lab::run(&scratch, "--nodes 4 --rails 3 --rate 100", &script).exits(1).says("only while all rails work");
     let report = scratch.report("run");

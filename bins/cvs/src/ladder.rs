@@ -32,9 +32,9 @@ const USUAL_RAILS: usize = 8;
 /// The sections of a config that belong to no suite.
 const CRITERIA: [&str; 3] = ["waivers", "baseline", "sign_off"];
 
-/// With its roll call. It fits the lab, and gives 11 s at 1,024 nodes, which is not measured.
+/// With its roll call. It fits the lab up to 32 nodes. The most that it gives is not measured.
 fn seconds_of_a_launch(nodes: usize) -> f64 {
-    (nodes as f64).sqrt() / 3.0
+    ((nodes as f64).sqrt() / 3.0).min(10.0)
 }
 
 pub fn rungs() -> impl Iterator<Item = (&'static Suite, &'static Mode)> {
@@ -199,10 +199,10 @@ impl<'a> Ladder<'a> {
         }
         if is_dry_run {
             let (time, rails, planned) = (total.in_minutes(), counted(rails, "rail"), total.planned);
-            say(&format!("\nEstimated time of all rungs, with {rails} in turn and no retest: {time}"));
             say(&format!(
-                "We set the length of {planned:.0} s of that. The rest is a guess, mostly for the vendors' tools."
+                "\nWe set the length of {planned:.0} s. The rest is a guess, mostly for the vendors' tools."
             ));
+            say(&format!("Estimated time of all rungs, with {rails} in turn and no retest: {time}"));
         }
         Ok(0)
     }

@@ -16,6 +16,7 @@ pub fn troubles(history: &mut History) -> Vec<Vec<Fault>> {
     let History { faults, coverage } = history;
     put_links_down_to_failed_gpus(faults);
     put_speeds_down_to_bad_uplinks(faults, coverage);
+    put_paths_down_to_slow_hosts(faults);
     name_nodes_whose_every_nic_is_bad(faults, coverage);
     let failures = faults.iter().filter(|fault| fault.is_failure()).cloned().collect_vec();
     let (of_faults, mut examined) =
@@ -109,6 +110,25 @@ fn put_speeds_down_to_bad_uplinks(faults: &mut [Fault], coverage: &Coverage) {
                 ..causes[0].event.clone()
             };
             *fault = Fault { test: fault.test.clone(), event, ..causes[0].clone() };
+        }
+    }
+}
+
+/// NICs that share a host's link get unequal parts of it, so on some rails only one path may seem slow.
+fn put_paths_down_to_slow_hosts(faults: &mut [Fault]) {
+    let is_slow = |fault: &Fault, kind| {
+        fault.is_failure() && (fault.event.symptom, fault.place.kind) == (Symptom::Slow, kind)
+    };
+    let hosts = faults.iter().filter(|fault| is_slow(fault, Kind::Node) && fault.event.blame == Blame::Host);
+    let hosts = hosts.cloned().collect_vec();
+    for path in faults.iter_mut().filter(|fault| is_slow(fault, Kind::Path)) {
+        let is_an_end = |host: &&Fault| {
+            (&host.test.key.test, &host.test.started) == (&path.test.key.test, &path.test.started)
+                && path.place.nodes.contains(&host.place.nodes[0])
+        };
+        if let Some(host) = hosts.iter().find(is_an_end) {
+            path.parts.retain(|part| part.nodes == host.place.nodes);
+            (path.place, path.event.words) = (host.place.clone(), host.event.words.clone());
         }
     }
 }

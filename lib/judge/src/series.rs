@@ -114,7 +114,7 @@ pub struct Rows {
     firsts: BTreeMap<usize, f32>,
 }
 
-/// Where a row has `None`, this has the largest number, or NaN.
+/// Where a row has `None`, this has the largest number. A value may be NaN, as a loss is.
 #[derive(Clone, Copy, Debug)]
 struct Stored {
     part: u32,
@@ -122,6 +122,7 @@ struct Stored {
     condition: u32,
     class: u16,
     value: f64,
+    has_value: bool,
     status: Status,
 }
 
@@ -129,7 +130,15 @@ impl Rows {
     pub fn push(&mut self, Row { part, peer, condition, class, value, first, status }: Row) {
         first.inspect(|&first| _ = self.firsts.insert(self.all.len(), first));
         let (peer, class) = (peer.unwrap_or(u32::MAX), class.unwrap_or(u16::MAX));
-        self.all.push(Stored { part, peer, condition, class, value: value.unwrap_or(f64::NAN), status });
+        self.all.push(Stored {
+            part,
+            peer,
+            condition,
+            class,
+            value: value.unwrap_or_default(),
+            has_value: value.is_some(),
+            status,
+        });
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Row> + Clone {
@@ -139,7 +148,7 @@ impl Rows {
             peer: Some(own.peer).filter(|&peer| peer != u32::MAX),
             condition: own.condition,
             class: Some(own.class).filter(|&class| class != u16::MAX),
-            value: Some(own.value).filter(|value| !value.is_nan()),
+            value: own.has_value.then_some(own.value),
             first: firsts.next_if(|first| *first.0 == index).map(|first| *first.1),
             status: own.status,
         })
@@ -268,7 +277,7 @@ mod tests {
             first: Some(1.5),
             ..Row::new(1, Some(0.0), Status::Fail)
         };
-        let given = [bare, full, bare, Row { first: Some(2.5), ..full }];
+        let given = [bare, full, bare, Row { first: Some(2.5), value: Some(f64::NAN), ..full }];
         assert_eq!(format!("{:?}", Vec::from_iter(Rows::from_iter(given).iter())), format!("{given:?}"));
     }
 }

@@ -19,7 +19,9 @@ impl Supervisor<'_> {
     pub(super) fn sweep_side_by_side(&mut self, rails: &Rails) -> Result<Vec<Option<String>>> {
         let (mut left, all_rails) = (rails.parts.clone(), Some(ALL_RAILS.to_owned()));
         let is_on_a_rail = |part: &Option<String>| part.as_ref().is_some_and(|own| rails.names.contains(own));
+        // Where flows are hashed over uplinks, those of different rails may collide.
         let is_sound = !self.has_a_silent_nic
+            && self.rails_with_several_routes.is_empty()
             && self.dead_paths.values().all(Vec::is_empty)
             && rails.names.iter().all(|rail| rails.absences(rail, &self.template.nodes).is_empty());
         if !(is_sound && left.contains(&all_rails) && left.iter().any(is_on_a_rail))

@@ -144,18 +144,22 @@ fn a_round_that_was_slow_once_is_noise_and_so_are_ranks_that_share_only_a_cpu() 
 
 /// Two rails of five nodes. Each closure is given a link's ends.
 fn all_rails(alone: impl Fn(u32, u32) -> f64, together: impl Fn(u32, u32) -> f64) -> Assessment {
+    by_rail(alone, |_, from, to| together(from, to))
+}
+
+fn by_rail(alone: impl Fn(u32, u32) -> f64, together: impl Fn(&str, u32, u32) -> f64) -> Assessment {
     let rails = ["r0", "r1"].map(String::from);
     let steps = rails.clone().map(|rail| {
         let settings = Settings { rail: Some(rail.clone()), rails: rails.to_vec(), ..only(Test::AllRails) };
         let mut results = launched(settings, &nodes(5));
         for (from, to) in (0..5).flat_map(|to| [((to + 1) % 5, to), ((to + 4) % 5, to)]) {
-            let tries = (0..3).map(|attempt| (Pass::Retest(attempt), together(from, to)));
+            let tries = (0..3).map(|attempt| (Pass::Retest(attempt), together(&rail, from, to)));
             for (pass, value) in tries.chain([(Pass::Control, alone(from, to))]) {
                 results.add(to, &[received(Test::AllRails, pass, [(from, value)])]);
             }
         }
         let mut step = step(results, &rail);
-        step.launch.rail = Some(ALL_RAILS.into());
+        (step.launch.rail, step.launch.started) = (Some(ALL_RAILS.into()), "at once".into());
         step
     });
     judged(&steps.each_ref())
@@ -170,6 +174,23 @@ fn a_node_whose_nics_slow_each_other_is_named_even_in_one_direction() {
         (vec!["fabric.slow n2".into()], "n[0-1,3-4]".into())
     );
     assert!(assessment.findings[0].summary.contains("sending to 2 of 2 peers, only while all rails work"));
+}
+
+#[test]
+fn a_node_is_named_though_one_of_its_rails_gets_most_of_the_link_that_they_share() {
+    let with_slow_paths = |paths: &[(u32, u32)]| {
+        let is_slow =
+            |rail: &str, from, to| if rail == "r0" { from == 2 } else { paths.contains(&(from, to)) };
+        by_rail(|_, _| 100.0, |rail, from, to| if is_slow(rail, from, to) { 30.0 } else { 100.0 })
+    };
+    for paths in [&[][..], &[(2, 1)], &[(2, 1), (3, 2)]] {
+        let assessment = with_slow_paths(paths);
+        assert_eq!(
+            (found(&assessment), assessment.good_nodes()),
+            (vec!["fabric.slow n2".into()], "n[0-1,3-4]".into())
+        );
+    }
+    assert_eq!(found(&with_slow_paths(&[(4, 0)])), ["fabric.slow n2", "fabric.slow n4 to n0"]);
 }
 
 #[test]

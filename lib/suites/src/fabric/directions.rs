@@ -6,7 +6,7 @@ use cvs_judge::congestion;
 use cvs_judge::diagnosis::Way;
 use cvs_judge::finding::MOST_EVIDENCE;
 use cvs_judge::speeds::{NOTABLE_WAIT, Part, Repeat, Row};
-use cvs_judge::{Class, Event, Extent, Kind, Miss, Speeds, Standings, Subject, Symptom, Tries};
+use cvs_judge::{Blame, Class, Event, Extent, Kind, Miss, Speeds, Standings, Subject, Symptom, Tries};
 use cvs_model::host::NicLink;
 use cvs_model::plan::Endpoint;
 use cvs_model::record::Record;
@@ -351,7 +351,9 @@ impl Directions {
             Extent::Noise => limits::inconclusive(place, &directions, "pairs"),
             _ => limits::event(test, place, miss.is_wrong_data, &format!("{extent}: {amount}"), advice),
         };
-        Event { evidence, left_out: all - shown, ..event }
+        // A NIC that is good alone is not what is at fault.
+        let blame = if test == Test::AllRails && !miss.is_wrong_data { Blame::Host } else { event.blame };
+        Event { evidence, left_out: all - shown, blame, ..event }
     }
 }
 
